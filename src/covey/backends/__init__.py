@@ -1,0 +1,1 @@
+"""The batched GLM likelihood and its gradient, on the hardware at hand."""

@@ -1,0 +1,1 @@
+"""Vector maths and fused loops: the only package that imports Numba."""

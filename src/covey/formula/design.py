@@ -1,0 +1,152 @@
+"""From a formula and the user's data to the arrays of a model."""
+
+import collections
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from covey.errors import MissingDataWarning, listed, warn
+from covey.formula.coding import Layout
+from covey.formula.evaluation import Evaluator, Numbers
+from covey.formula.functions import Levels
+from covey.formula.parsing import Expression, Formula, parse
+from covey.formula.table import Columns, Table
+from covey.runtime.workers import Workers
+
+
+@dataclass(frozen=True)
+class Response:
+    """One column, or two from `cbind`. A response with `levels` holds its codes, from 0."""
+
+    label: str
+    columns: tuple[np.ndarray, ...]
+    levels: list[Any] | None = None
+    is_logical: bool = False
+
+    @property
+    def success(self) -> str:
+        """What counts as a success, for a binomial family."""
+        if len(self.columns) == 2:
+            return f"the first part of {self.label}"
+        value = self.levels[1] if self.levels else True if self.is_logical else 1
+        return f"{self.label} = {value!r}"
+
+
+@dataclass(frozen=True)
+class Design:
+    """`matrix` is (rows, coefficients). `steps` is described in `Layout.steps`."""
+
+    formula: Formula
+    columns: Columns
+    response: Response
+    matrix: np.ndarray
+    offset: np.ndarray | None
+    names: list[str]
+    steps: np.ndarray
+
+    @property
+    def rows_dropped(self) -> int:
+        return len(self.columns.index) - len(self.columns)
+
+
+def build_design(
+    text: str, data: Any, workers: Workers, *, reserved: Collection[str], also: Sequence[str] = ()
+) -> Design:
+    """No coefficient may have a `reserved` name. Rows must be complete in the columns `also`."""
+    table = Table(data)
+    formula = parse(text, table.names, outside_dot=also)
+    columns = _complete_rows(table.read(list(dict.fromkeys([*formula.columns(), *also]))))
+    evaluate = Evaluator(columns, state={})
+    response = _response(formula.response, evaluate)
+    values = {factor.code: _fitted_factor(factor, evaluate) for factor in formula.factors}
+    layout = Layout(formula.terms, values)
+    _check_names(layout.names, reserved)
+    offset = total_offset(formula, evaluate)
+    matrix = layout.whole_matrix(len(columns), workers)
+    return Design(formula, columns, response, matrix, offset, layout.names, layout.steps())
+
+
+def total_offset(formula: Formula, evaluate: Evaluator) -> np.ndarray | None:
+    parts = [evaluate.numbers(offset.label, evaluate.raw(offset)) for offset in formula.offsets]
+    return sum(parts[1:], parts[0]) if parts else None
+
+
+def _complete_rows(columns: Columns) -> Columns:
+    if len(columns) == 0:
+        raise ValueError("The data have no rows.")
+    complete, missing = columns.complete()
+    counts = ", ".join(f"{name!r} ({count:,})" for name, count in missing.items())
+    if len(complete) == 0:
+        raise ValueError(f"No rows are left once those with missing values are dropped: {counts}.")
+    if missing:
+        dropped = len(columns) - len(complete)
+        message = f"Dropped {dropped:,} of {len(columns):,} rows for missing values in {counts}."
+        warn(message, MissingDataWarning)
+    return complete
+
+
+def _fitted_factor(factor: Expression, evaluate: Evaluator) -> Numbers | Levels:
+    value = evaluate(factor)
+    if isinstance(value, Numbers):
+        return value
+    value = _with_used_levels(factor.label, value)
+    if len(value.values.categories) == 1:
+        raise ValueError(
+            f"{factor.label} has the one level {value.values.categories.tolist()[0]!r} in the "
+            "rows used, so it has no effect to estimate. Take it out of the formula."
+        )
+    return value
+
+
+def _with_used_levels(label: str, value: Levels) -> Levels:
+    values = value.values
+    used = np.bincount(values.codes, minlength=len(values.categories)) > 0
+    if not used.all():
+        values = values.set_categories(values.categories[used])
+    if value.baseline is not None:
+        levels = values.categories.tolist()
+        matches = [level for level in levels if value.baseline in (level, str(level))]
+        if not matches:
+            raise ValueError(f"{label} has no level {value.baseline!r}, only {listed(levels)}.")
+        levels.remove(matches[0])
+        values = values.reorder_categories([matches[0], *levels])
+    return replace(value, values=values)
+
+
+def _response(expression: Expression, evaluate: Evaluator) -> Response:
+    label = expression.label
+    if not expression.variables:
+        raise ValueError(f"The response {label} uses no column of the data.")
+    raw = evaluate.raw(expression)
+    if isinstance(raw, tuple):
+        if len(raw) != 2:
+            raise ValueError(f"{label} must have two parts: cbind(successes, failures).")
+        return Response(label, tuple(evaluate.numbers(label, part) for part in raw))
+    value = evaluate.classify(expression, raw)
+    if isinstance(value, Numbers):
+        if len(value.columns) != 1:
+            raise ValueError(f"The response {label} must be one column.")
+        stored = evaluate.columns.values[next(iter(expression.variables.values())).column]
+        source = stored if expression.is_lookup else raw
+        is_logical = getattr(getattr(source, "dtype", None), "kind", "") == "b"
+        return Response(label, tuple(value.columns.values()), is_logical=is_logical)
+    values = value.values
+    if len(values.categories) != 2 or value.baseline is not None:
+        values = _with_used_levels(label, value).values
+    if expression.is_lookup and not values.ordered:
+        # By code point "Yes" would come before "no", and every sign would be reversed.
+        values = values.reorder_categories(sorted(values.categories, key=str.casefold))
+    return Response(label, (values.codes.astype(float),), values.categories.tolist())
+
+
+def _check_names(names: Sequence[str], reserved: Collection[str]) -> None:
+    if not names:
+        raise ValueError("The formula has no coefficients. Keep an intercept or add a term.")
+    for name, count in collections.Counter([*names, *reserved]).items():
+        if count > 1:
+            raise ValueError(
+                f"The name {name!r} would stand for two columns of the draws. "
+                "Rename that column of the data."
+            )

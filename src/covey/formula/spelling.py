@@ -1,0 +1,159 @@
+"""Rewrites a formula as R users type it into one that formulaic cannot misread.
+
+Every column is replaced by an alias, so that no name is taken for a keyword, an attribute, an
+operator or a function, and every name is resolved before anything is evaluated.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from covey.errors import listed, suggestion
+from covey.formula.columns import quoted
+from covey.formula.functions import LEVEL_FUNCTIONS, NAMESPACE, R_SPELLINGS
+
+STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_TOKEN = re.compile(
+    rf"""(?P<quoted>`[^`]+`|Q\(\s*(?:{STRING})\s*\))
+    |(?P<string>{STRING})
+    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
+    |(?P<name>[\w.]+)
+    |(?P<symbol>\*\*|[=!<>]=|%in%|%%|%/%|//|&&|\|\||\S)""",
+    re.VERBOSE,
+)
+_ALIAS = re.compile(rf"{STRING}|\b(_v\d+_)")
+_PYTHON_SYMBOLS = {
+    "^": "**",
+    "!": "not",
+    "&&": "&",
+    "||": "|",
+    "%in%": "in",
+    "%%": "%",
+    "%/%": "//",
+}
+_PYTHON_WORDS = ("True", "False", "None", "and", "or", "not", "in")
+
+
+@dataclass(frozen=True)
+class Variable:
+    column: str
+    spelling: str = field(compare=False)
+    as_stored: bool = False
+
+
+class Speller:
+    def __init__(self, columns: Collection[str]) -> None:
+        self.columns = columns
+        self.variables: dict[str, Variable] = {}
+        self._aliases: dict[Variable, str] = {}
+
+    def sides(self, formula: str, outside_dot: Collection[str]) -> tuple[str, str]:
+        """The response as a Python expression, and the right side for formulaic."""
+        self._refuse_unquoted_columns(formula)
+        tokens = [(match.lastgroup or "", match.group()) for match in _TOKEN.finditer(formula)]
+        if ("symbol", "~") not in tokens[1:-1]:
+            raise ValueError(
+                f"The formula must have the form 'response ~ predictors', not {formula!r}."
+            )
+        tilde = tokens.index(("symbol", "~"), 1)
+        left = self._rewrite(tokens[:tilde], as_code=True, dot=[])
+        taken = {variable.column for variable in self.variables.values()} | set(outside_dot)
+        dot = [column for column in self.columns if column not in taken]
+        return left, self._rewrite(tokens[tilde + 1 :], as_code=False, dot=dot)
+
+    def variables_in(self, code: str) -> dict[str, Variable]:
+        return {alias: self.variables[alias] for alias in _ALIAS.findall(code) if alias}
+
+    def label(self, code: str) -> str:
+        """Rewritten code under the user's names again."""
+        if code in self.variables:
+            variable = self.variables[code]
+            return variable.spelling if variable.spelling.startswith("Q(") else variable.column
+        for r_name, python_name in R_SPELLINGS.items():
+            code = code.replace(f"{python_name}(", f"{r_name}(")
+        return _ALIAS.sub(lambda at: self.variables[at[1]].spelling if at[1] else at[0], code)
+
+    def _alias(self, variable: Variable) -> str:
+        alias = self._aliases.setdefault(variable, f"_v{len(self._aliases)}_")
+        self.variables.setdefault(alias, variable)
+        return alias
+
+    def _rewrite(self, tokens: Sequence[tuple[str, str]], as_code: bool, dot: list[str]) -> str:
+        texts = ["", "", *(text for _, text in tokens), ""]
+        in_code = [as_code]  # One entry for each open bracket: is it Python inside?
+        rewritten = []
+        for position, (kind, text) in enumerate(tokens):
+            earlier, before, _, after = texts[position : position + 4]
+            if kind == "symbol":
+                called = position > 0 and tokens[position - 1][0] == "name"
+                if text in "([{":
+                    in_code.append(in_code[-1] or called or text == "{")
+                elif text in ")]}":
+                    in_code.pop()
+                if not in_code:
+                    break
+                if in_code[-1]:
+                    text = _PYTHON_SYMBOLS.get(text, text)
+                else:
+                    _check_operator(text, before, after)
+            elif text == "." and not in_code[-1]:
+                if not dot:
+                    raise ValueError("The '.' in the formula stands for no columns.")
+                aliases = (self._alias(Variable(column, quoted(column))) for column in dot)
+                text = f"({' + '.join(aliases)})"
+            elif kind in ("name", "quoted") and not (in_code[-1] and after == "="):
+                function = R_SPELLINGS.get(earlier, earlier)
+                stored = function in LEVEL_FUNCTIONS and before == "(" and after in (",", ")")
+                text = self._resolve(kind, text, in_code[-1], after == "(", stored)
+            rewritten.append(text if text == "(" and called else f" {text}")
+        if len(in_code) != 1:
+            raise ValueError("The formula's brackets do not match.")
+        return "".join(rewritten).strip()
+
+    def _resolve(self, kind: str, text: str, in_code: bool, called: bool, stored: bool) -> str:
+        name = text
+        if kind == "quoted":
+            name = (text[1:-1] if text[0] == "`" else ast.literal_eval(text[1:])).strip()
+        if name in self.columns and not called:
+            return self._alias(Variable(name, text, stored))
+        if kind == "name" and (called or in_code):
+            root, _, attributes = text.partition(".")
+            if text in R_SPELLINGS:
+                return R_SPELLINGS[text]
+            if attributes and root in self.columns and root not in ("np", "contr"):
+                return f"{self._alias(Variable(root, root, '.' in attributes))}.{attributes}"
+            if root in NAMESPACE or text in (*_PYTHON_WORDS, "offset") or (attributes and not root):
+                return text
+        if called:
+            raise ValueError(
+                f"The formula calls {name!r}, which is not a function that Covey knows."
+                + (suggestion(name, NAMESPACE) or " Compute that column in the data first.")
+            )
+        raise ValueError(
+            f"The formula uses {name!r}, which is not a column of the data."
+            + (suggestion(name, self.columns) or f" Its columns are {listed(self.columns)}.")
+        )
+
+    def _refuse_unquoted_columns(self, formula: str) -> None:
+        bare = re.sub(rf"`[^`]*`|{STRING}", "``", formula)
+        for column in self.columns:
+            if column not in bare or quoted(column) == column or not re.search(r"[^\W\d]", column):
+                continue
+            is_call = column.partition("(")[0] in NAMESPACE
+            is_word = re.fullmatch(r"[\w.]+", column)
+            if not (is_call or is_word) and re.search(
+                rf"(?<![\w.]){re.escape(column)}(?![\w.])", bare
+            ):
+                raise ValueError(f"Put the column {column!r} between backticks: `{column}`.")
+
+
+def _check_operator(symbol: str, before: str, after: str) -> None:
+    if symbol in ("|", "||"):
+        raise ValueError("Random effects and other terms with '|' are not supported.")
+    if symbol == "~":
+        raise ValueError("The formula has more than one '~'.")
+    if symbol in ("^", "**") and before not in (")", "."):
+        raise ValueError(
+            f"In a formula, {before}{symbol}{after} is not a power. Write I({before}^{after})."
+        )

@@ -1,0 +1,131 @@
+"""One view of a pandas frame, a polars frame or a dict of columns, read a column at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from covey.errors import listed
+from covey.formula.columns import normalise
+
+_PADDING = " \t\r\n\xa0\ufeff"
+
+
+class Table:
+    """The user's data, which is neither copied nor changed."""
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        self._from_polars = type(data).__module__.partition(".")[0] == "polars"
+        if self._from_polars and hasattr(data, "collect_schema"):
+            keys = data.collect_schema().names()
+        elif isinstance(data, pd.DataFrame | Mapping):
+            keys = list(data.keys())
+        else:
+            raise TypeError(
+                f"{argument} must be a pandas or polars data frame, or a dict of columns, "
+                f"not {type(data).__name__}."
+            )
+        self._data = data
+        self._keys: dict[str, list[Any]] = {}
+        for key in keys:
+            self._keys.setdefault(str(key).strip(_PADDING), []).append(key)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._keys)
+
+    def read(self, names: Sequence[str]) -> "Columns":
+        for name in names:
+            if name not in self._keys:
+                raise ValueError(f"The data have no column {name!r}.")
+            if len(self._keys[name]) > 1:
+                raise ValueError(f"The data have {len(self._keys[name])} columns named {name!r}.")
+        # A model with no variables, such as an intercept for new rows, still needs their number.
+        keys = {name: self._keys[name][0] for name in names or self.names[:1]}
+        if self._from_polars:
+            frame = self._data.lazy().select(list(keys.values())).collect()
+            found = {name: _from_polars(frame[key]) for name, key in keys.items()}
+            index = pd.RangeIndex(frame.height)
+        elif isinstance(self._data, pd.DataFrame):
+            found, index = {name: self._data[key] for name, key in keys.items()}, self._data.index
+        else:
+            found, index = _from_mapping({name: self._data[key] for name, key in keys.items()})
+        return Columns({name: normalise(name, found[name]) for name in names}, index)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Normalised columns, indexed by position, and the rows that they came from."""
+
+    values: dict[str, pd.Series]
+    index: pd.Index
+    kept: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.index if self.kept is None else self.kept)
+
+    def row_name(self, row: int) -> str:
+        """A row as the user would look it up in the data."""
+        position = int(row if self.kept is None else self.kept[row])
+        label = self.index[position : position + 1].tolist()[0]
+        if isinstance(label, int) and label == position:
+            return f"row {position}"
+        return f"row {label!r} (position {position})"
+
+    def complete(self) -> tuple["Columns", dict[str, int]]:
+        """The rows with nothing missing, and how many values each column was missing."""
+        incomplete = np.zeros(len(self), dtype=bool)
+        counts = {}
+        for name, column in self.values.items():
+            missing = pd.isna(column.values)
+            if missing.any():
+                counts[name] = int(missing.sum())
+                incomplete |= missing
+        if not counts:
+            return self, counts
+        kept = np.flatnonzero(~incomplete)
+        values = {
+            name: pd.Series(column.values[kept], copy=False) for name, column in self.values.items()
+        }
+        return Columns(values, self.index, kept), counts
+
+
+def _from_polars(column: Any) -> pd.Series:
+    """Converted without pyarrow, which polars does not require."""
+    kind = type(column.dtype).__name__
+    if kind == "Enum":
+        codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
+        return pd.Series(pd.Categorical.from_codes(codes, column.dtype.categories.to_list()))
+    if column.dtype.is_integer() and column.null_count():
+        whole = column.fill_null(0).to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(whole, column.is_null().to_numpy()))
+    return pd.Series(column.to_numpy(), copy=False)
+
+
+def _from_mapping(columns: dict[str, Any]) -> tuple[dict[str, pd.Series], pd.Index]:
+    found = {}
+    for name, column in columns.items():
+        if type(column).__module__.partition(".")[0] == "polars":
+            found[name] = _from_polars(column)
+        elif isinstance(column, Mapping) or (
+            pd.api.types.is_list_like(column, allow_sets=False) and getattr(column, "ndim", 1) == 1
+        ):
+            found[name] = pd.Series(column, copy=False)
+        else:
+            raise TypeError(f"Column {name!r} must be a one-dimensional sequence of values.")
+    lengths = {name: len(column) for name, column in found.items()}
+    if len(set(lengths.values())) > 1:
+        sizes = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
+        raise ValueError(f"The columns differ in length: {sizes}.")
+    labelled = [name for name in found if isinstance(columns[name], pd.Series | Mapping)]
+    if not labelled:
+        return found, pd.RangeIndex(max(lengths.values(), default=0))
+    index = found[labelled[0]].index
+    if not all(found[name].index.equals(index) for name in labelled):
+        raise ValueError(
+            f"The columns {listed(labelled)} have different indexes, so it is unclear which "
+            "rows belong together. Put them in one data frame."
+        )
+    return found, index

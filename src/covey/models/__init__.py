@@ -1,0 +1,1 @@
+"""The models: an entry point, a posterior and a fit for each."""

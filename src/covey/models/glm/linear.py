@@ -1,0 +1,109 @@
+"""The Gaussian identity model, where the coefficients integrate out and draws are independent."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from covey.models.glm.laplace import Laplace
+from covey.models.glm.model import Glm
+from covey.models.glm.scale import Scale
+from covey.runtime.workers import slices
+from covey.sampling.grid import Grid
+
+# The largest error in sigma's log density, far below any Monte Carlo error.
+_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class LinearPosterior:
+    """Coefficients are `prior mean + basis @ z`, where prior and data are both diagonal in z.
+
+    At a sigma of `reference`, z has the prior precision `prior_share`, and the data say that
+    `data_root * z` is `projected`, give or take 1.
+    """
+
+    model: Glm
+    scale: Scale
+    reference: float
+    basis: np.ndarray
+    prior_share: np.ndarray
+    data_root: np.ndarray
+    projected: np.ndarray
+
+    @classmethod
+    def of(cls, model: Glm, scale: Scale) -> "LinearPosterior":
+        triangle = model.triangle
+        spare = triangle.rows - len(triangle.pivots)
+        guess = triangle.residual / math.sqrt(spare) if spare else 0.0
+        found = cls._about(model, scale, guess or scale.prior.size ** (1 / scale.prior.power))
+        # The basis is accurate only for a sigma within some orders of magnitude of its reference.
+        middle = float(scale.prior.scale(found.grid.quantile(np.array(0.5))))
+        return found if 1e-2 < middle / found.reference < 1e2 else cls._about(model, scale, middle)
+
+    @classmethod
+    def _about(cls, model: Glm, scale: Scale, sigma: float) -> "LinearPosterior":
+        """A QR before the SVD makes it blind to the sizes of the columns."""
+        triangle, prior = model.triangle, model.prior
+        rank, width = triangle.factor.shape
+        stacked = np.vstack([triangle.factor / sigma, prior.root])
+        orthogonal, factor = np.linalg.qr(stacked)
+        left, values, right = np.linalg.svd(orthogonal[:rank])
+        data_root, projected = np.zeros((2, width))
+        data_root[:rank] = values
+        projected[:rank] = (triangle.response - triangle.factor @ prior.mean) @ left / sigma
+        basis = linalg.solve_triangular(factor, right.T)
+        prior_share = np.square(prior.root @ basis).sum(axis=0)
+        return cls(model, scale, sigma, basis, prior_share, data_root, projected)
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        def log_marginal(sigma: np.ndarray) -> np.ndarray:
+            ratio, precision = self._precision(sigma)
+            misfit = (ratio * self.prior_share / precision) @ self.projected**2
+            misfit += (self.model.triangle.residual / sigma) ** 2
+            return -0.5 * (misfit + np.log(precision).sum(axis=1))
+
+        def in_blocks(sigma: np.ndarray) -> np.ndarray:
+            return np.concatenate([log_marginal(sigma[part]) for part in slices(len(sigma), 1024)])
+
+        return self.scale.grid(in_blocks, _TOLERANCE, dense=True)
+
+    def laplace(self) -> Laplace:
+        """The exact normal given the middle of sigma's marginal."""
+        axis, axis_sd = self.grid.centre_and_spread()
+        sigma = self.scale.prior.scale(np.array([axis]))
+        ratio, precision = (values[0] for values in self._precision(sigma))
+        z = ratio * self.data_root * self.projected / precision
+        squares = np.square(self.projected - self.data_root * z).sum() * self.reference**2
+        return Laplace(
+            centre=self.model.prior.mean + self.basis @ z,
+            basis=self.basis / np.sqrt(precision),
+            prior_precision=self.prior_share / precision,
+            data_precision=ratio * self.data_root**2 / precision,
+            prior_slope=-self.prior_share * z / np.sqrt(precision),
+            fit=-0.5 * (squares + self.model.triangle.residual**2),
+            scale=float(sigma[0]),
+            axis=axis,
+            axis_sd=axis_sd,
+        )
+
+    def conditional(self, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The means and sds of z, one row for each sigma."""
+        ratio, precision = self._precision(self.scale.prior.scale(axis))
+        return ratio * (self.data_root * self.projected) / precision, 1 / np.sqrt(precision)
+
+    def draw_points(self, laplace: Laplace, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent draws, in the coordinates of a stretched `ScaledPosterior` on `laplace`."""
+        axis = self.grid.quantile(rng.random(count))
+        means, sds = self.conditional(np.append(axis, laplace.axis))
+        points = rng.standard_normal((count, len(self.basis) + 1))
+        points[:, :-1] += (means[:-1] - means[-1]) / sds[:-1]
+        points[:, -1] = (axis - laplace.axis) / laplace.axis_sd
+        return points
+
+    def _precision(self, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ratio = np.square(self.reference / sigma)[:, None]
+        return ratio, self.prior_share + ratio * self.data_root**2

@@ -1,0 +1,111 @@
+"""A GLM with its priors settled: everything that defines the posterior."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.families import Outcome
+from covey.formula.design import Design
+from covey.models.glm.scale import Scale
+from covey.models.glm.triangle import Triangle, triangle_of
+from covey.priors.coefficients import NormalPrior, default_prior, explicit_prior
+from covey.priors.scale import check_override, scale_prior
+from covey.runtime.workers import Workers
+
+# Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
+_COLUMN_SIZES = (1e-100, 1e100)
+
+
+@dataclass(frozen=True)
+class Glm:
+    """`triangle` projects the response on the scale of the link, where that is defined."""
+
+    matrix: np.ndarray
+    outcome: Outcome
+    triangle: Triangle
+    prior: NormalPrior
+    scale: Scale | None
+
+    @property
+    def dimension(self) -> int:
+        return self.matrix.shape[1] + (self.scale is not None)
+
+
+def settle(
+    design: Design,
+    outcome: Outcome,
+    prior_mean: Any,
+    prior_var: Any,
+    prior_override: Any,
+    workers: Workers,
+) -> Glm:
+    label, family = design.response.label, outcome.family
+    prior = explicit_prior(prior_mean, prior_var, design.names)
+    scale = _scale(outcome, prior_override)
+    if scale and (prior is None or scale.prior.is_default) and np.ptp(outcome.y) == 0:
+        raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
+    has_intercept = not design.formula.terms[0]
+    triangle = triangle_of(design.matrix, has_intercept, _on_link_scale(outcome), workers)
+    _check_sizes(design, triangle)
+    if (
+        scale
+        and scale.prior.lower == 0
+        and _on_link_scale(outcome) is not None
+        and triangle.fits_exactly
+    ):
+        stem = "sigma" if family.name == "gaussian" else "cv"
+        raise ValueError(
+            f"The predictors fit {label} exactly, so the posterior is improper: it piles up at no "
+            "noise. Remove the predictor that repeats the response, or set a floor with "
+            f"prior_override={{'{stem}_prior': 'uniform_{stem}', '{stem}_lower': ..., "
+            f"'{stem}_upper': ...}}."
+        )
+    if prior is None:
+        centre = outcome.constant_predictor() * triangle.solve(triangle.ones)
+        unit = _response_unit(design.matrix, outcome, centre, has_intercept)
+        units = triangle.units(design.steps)
+        prior = default_prior(triangle.factor, triangle.pivots, units, centre, unit)
+    return Glm(design.matrix, outcome, triangle, prior, scale)
+
+
+def _scale(outcome: Outcome, override: Any) -> Scale | None:
+    name, rows = outcome.family.name, len(outcome.y)
+    if name == "gamma":
+        return Scale(name, rows, scale_prior("cv", override, 1.0))
+    if name == "gaussian":
+        spread = float(outcome.y.std(ddof=min(1, rows - 1)))
+        return Scale(name, rows, scale_prior("sigma", override, spread))
+    check_override(override, (), f"the {name} family")
+    return None
+
+
+def _on_link_scale(outcome: Outcome) -> np.ndarray | None:
+    y, family = outcome.y, outcome.family
+    if family.link == "identity":
+        return y if outcome.offset is None else y - outcome.offset
+    if family.name not in ("gaussian", "gamma"):
+        return None
+    linked = np.log(y) if family.link == "log" else 1 / y
+    return linked - outcome.shift if np.isfinite(linked).all() else None
+
+
+def _response_unit(
+    matrix: np.ndarray, outcome: Outcome, centre: np.ndarray, has_intercept: bool
+) -> float:
+    """The units that the link gives to coefficients."""
+    if outcome.family.link == "identity":
+        fitted = centre[0] if has_intercept else matrix @ centre
+        spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
+        return float(spread or outcome.y.std())
+    if outcome.family.link == "inverse":
+        return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
+    return 1.0
+
+
+def _check_sizes(design: Design, triangle: Triangle) -> None:
+    sizes = np.abs(triangle.factor).max(axis=0, initial=0)
+    for at in np.flatnonzero(~((sizes > _COLUMN_SIZES[0]) & (sizes < _COLUMN_SIZES[1]))):
+        size = np.abs(design.matrix[:, at]).max()
+        if size and not _COLUMN_SIZES[0] < size < _COLUMN_SIZES[1]:
+            raise ValueError(f"{design.names[at]} has values of size {size:.3g}. Rescale it.")

@@ -1,0 +1,159 @@
+"""Newton's search for a mode, in a basis that is whitened afresh at every step."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from covey.backends.selection import Likelihood
+from covey.families import Outcome
+from covey.models.glm.laplace import Laplace
+from covey.models.glm.model import Glm
+from covey.runtime.workers import Workers, row_blocks
+
+Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_MOST_STEPS = 100
+# In squared sds, the length of a step after which the mode is near enough.
+_CLOSE_ENOUGH = 1e-3
+_STEP_LENGTHS = np.array([16, 8, 4, 2, 1.4, 1, 0.7, 0.5, *4.0 ** -np.arange(1, 9)])
+# Past this, rounding in X'WX would show in the whitened curvature.
+_MOST_CANCELLATION = 1e9
+
+
+@dataclass
+class ModeSearch:
+    model: Glm
+    likelihood: Likelihood
+    workers: Workers
+    _whiten_rows: bool = False
+
+    def starting_point(self, predictor: float) -> Laplace:
+        """The prior-penalised least-squares fit to a constant linear predictor."""
+        triangle, prior = self.model.triangle, self.model.prior
+        stacked = np.vstack([triangle.factor, prior.root])
+        wanted = np.concatenate([predictor * triangle.ones, prior.root @ prior.mean])
+        width = stacked.shape[1]
+        factor = linalg.qr(np.column_stack([stacked, wanted]), mode="r")[0][:width]
+        basis = linalg.lapack.dtrtri(factor[:, :width])[0]
+        centres = np.array([basis @ factor[:, width], predictor * triangle.solve(triangle.ones)])
+        return self.best_of(centres, basis)
+
+    def best_of(self, centres: np.ndarray, basis: np.ndarray) -> Laplace:
+        fits, scale = self.likelihood.values(centres), self.model.scale
+        values = fits if scale is None else scale.rows / -2 * np.log(-fits)
+        best = int(np.nanargmax(np.fmax(values + self.model.prior.log_density(centres), -np.inf)))
+        ones = np.ones(len(basis))
+        found = Laplace(centres[best], basis, ones, 0 * ones, 0 * ones, fits[best])
+        if scale is not None and scale.prior.start is not None:
+            return replace(found, scale=scale.prior.start)
+        return self._with_scale(found)
+
+    def after_one_step(self, start: Laplace, derivatives: Derivatives) -> Laplace:
+        """The maximum of the quadratic that `derivatives` describes."""
+        found, step = self._expand(start, derivatives)
+        return self.best_of((found.centre + found.basis @ step)[None], found.basis)
+
+    def mode(self, start: Laplace) -> Laplace:
+        found = start
+        for _ in range(_MOST_STEPS):
+            before = found.scale
+            found, step = self._expand(found, Outcome.derivatives)
+            length = float(step @ step)
+            found, moved = self._line_search(found, found.basis @ step)
+            if self.model.scale is not None:
+                found = self._with_scale(self._diagonalised(found))
+            steady = abs(found.scale / before - 1) < 0.02 / len(step) ** 0.5
+            if steady and (length < _CLOSE_ENOUGH or not moved):
+                break
+        return self._diagonalised(found) if self.model.scale is None else self._with_slope(found)
+
+    def _expand(self, at: Laplace, derivatives: Derivatives) -> tuple[Laplace, np.ndarray]:
+        """The same point with a basis that whitens its curvature, and Newton's step in that."""
+        slope, curvature = self._sums(at, derivatives)
+        prior = self.model.prior
+        prior_root = prior.root @ at.basis
+        slope = slope / at.scale**2 - prior_root.T @ (prior.root @ (at.centre - prior.mean))
+        curvature = curvature / at.scale**2 + prior_root.T @ prior_root
+        curvature[np.diag_indices(len(slope))] *= 1 + 1e-13 * len(slope)
+        factor, failed = linalg.lapack.dpotrf(curvature)
+        if failed or not np.isfinite(slope).all():
+            return at, np.zeros(len(slope))
+        inverse = linalg.lapack.dtrtri(factor)[0]
+        return replace(at, basis=at.basis @ inverse), slope @ inverse
+
+    def _sums(self, at: Laplace, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
+        """The likelihood's slope and curvature in the basis."""
+        task = functools.partial(self._block_sums, at, derivatives)
+        slope, curvature = np.zeros(len(at.basis)), np.zeros(at.basis.shape)
+        for part in self.workers.map(task, row_blocks(*self.model.matrix.shape)):
+            slope += part[0]
+            curvature += part[1]
+        if self._whiten_rows:
+            return slope, curvature
+        whitened = at.basis.T @ curvature @ at.basis
+        prior_part = np.square(self.model.prior.root @ at.basis).sum(axis=0) * at.scale**2
+        cancelled = (
+            np.diag(curvature) @ np.square(at.basis) / np.abs(np.diag(whitened) + prior_part)
+        )
+        if cancelled.max() < _MOST_CANCELLATION:
+            return slope @ at.basis, whitened
+        self._whiten_rows = True
+        return self._sums(at, derivatives)
+
+    def _block_sums(
+        self, at: Laplace, derivatives: Derivatives, rows: slice
+    ) -> tuple[np.ndarray, np.ndarray]:
+        block, outcome = self.model.matrix[rows], self.model.outcome[rows]
+        slopes, weights = derivatives(outcome, block @ at.centre + outcome.shift)
+        if self._whiten_rows:
+            block = block @ at.basis
+        weighted = block * np.sqrt(weights)[:, None]
+        return slopes @ block, weighted.T @ weighted
+
+    def _line_search(self, at: Laplace, step: np.ndarray) -> tuple[Laplace, bool]:
+        """All the lengths are tried in one pass, as if they were particles."""
+        prior = self.model.prior
+        now = at.fit / at.scale**2 + prior.log_density(at.centre)
+        for shortening in (1.0, 1e-6, 1e-12):
+            centres = at.centre + np.outer(shortening * _STEP_LENGTHS, step)
+            fits = self.likelihood.values(centres)
+            values = np.fmax(fits / at.scale**2 + prior.log_density(centres), -np.inf)
+            if values[best := int(values.argmax())] >= now:
+                return replace(at, centre=centres[best], fit=fits[best]), bool(values[best] > now)
+        return at, False
+
+    def _diagonalised(self, at: Laplace) -> Laplace:
+        prior_root = self.model.prior.root @ at.basis
+        basis = at.basis @ linalg.eigh(prior_root.T @ prior_root, driver="evd")[1]
+        prior_share = np.square(self.model.prior.root @ basis).sum(axis=0)
+        data_share = np.where(prior_share < 1 - 1e-9, 1 - prior_share, 0)
+        found = replace(at, basis=basis, prior_precision=prior_share, data_precision=data_share)
+        return self._with_slope(found)
+
+    def _with_slope(self, at: Laplace) -> Laplace:
+        prior = self.model.prior
+        slope = (prior.root @ (prior.mean - at.centre)) @ (prior.root @ at.basis)
+        return replace(at, prior_slope=slope)
+
+    def _with_scale(self, at: Laplace) -> Laplace:
+        """Move the scale to the middle of its marginal, and stretch the basis to match."""
+        scale = self.model.scale
+        if scale is None:
+            return at
+        grid = scale.grid(lambda value: at.fit / value**2 + at.log_volume(value), tolerance=0.03)
+        axis, axis_sd = grid.centre_and_spread()
+        value = float(scale.prior.scale(np.array(axis)))
+        data_precision = at.data_precision * (at.scale / value) ** 2
+        total = at.prior_precision + data_precision
+        return replace(
+            at,
+            basis=at.basis / np.sqrt(total),
+            prior_precision=at.prior_precision / total,
+            data_precision=data_precision / total,
+            scale=value,
+            axis=axis,
+            axis_sd=axis_sd,
+        )

@@ -1,0 +1,79 @@
+"""Chooses how a GLM is sampled, and warms its particles up."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.backends.selection import Likelihood
+from covey.errors import check_choice
+from covey.families import Family
+from covey.models.glm.linear import LinearPosterior
+from covey.models.glm.model import Glm
+from covey.models.glm.newton import ModeSearch
+from covey.models.glm.posterior import Posterior, ScaledPosterior, posterior_of
+from covey.models.glm.rugged import survey
+from covey.runtime.workers import Workers
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.moves.direct import Direct
+from covey.sampling.run import Start
+from covey.sampling.settings import Settings
+from covey.sampling.warmup import WarmUp
+
+MOVES = ("auto", "direct", "independence", "hmc", "random_walk")
+
+
+@dataclass(frozen=True)
+class Plan:
+    posterior: Posterior
+    start: Start
+
+
+def check_move(move: str, family: Family) -> None:
+    if check_choice("move", move, MOVES) == "direct" and family.link != "identity":
+        raise ValueError(f"move='direct' is only for gaussian('identity'), not {family}.")
+
+
+def plan(
+    model: Glm,
+    likelihood: Likelihood,
+    move: str,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Plan:
+    particles, family = settings.particles(model.dimension, move), model.outcome.family
+    search, guesses = ModeSearch(model, likelihood, workers), []
+    if model.scale is not None and family.link == "identity":
+        linear = LinearPosterior.of(model, model.scale)
+        posterior = posterior_of(model, likelihood, linear.laplace())
+        draw = functools.partial(linear.draw_points, posterior.laplace)
+        if move in ("auto", "direct"):
+            return Plan(posterior, Start(Direct(draw), np.zeros((particles, model.dimension))))
+        guesses = _modes_of_sigma(draw(2000, rng))
+    elif model.scale is not None and not family.is_log_concave:
+        found = survey(search, model.scale)
+        guesses = found.guesses
+        posterior = ScaledPosterior(likelihood, found.best, model.scale, stretched=not guesses)
+    else:
+        start = search.starting_point(model.outcome.constant_predictor())
+        posterior = posterior_of(model, likelihood, search.mode(start))
+    warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
+    if guesses:
+        return Plan(posterior, warm_up.rugged(guesses, move))
+    return Plan(posterior, warm_up.near_mode(Ellipsoid.standard(model.dimension), move))
+
+
+def _modes_of_sigma(points: np.ndarray) -> list[Ellipsoid]:
+    """A shape on each side of the widest gap in sigma's draws, if prior and data conflict so."""
+    points = points[np.argsort(points[:, -1])]
+    gaps = points[20:, -1] - points[:-20, -1]
+    lowest_before, lowest_after = (
+        np.minimum.accumulate(gaps),
+        np.minimum.accumulate(gaps[::-1])[::-1],
+    )
+    valley = gaps / np.maximum(lowest_before, lowest_after)
+    if valley.max() < 8:
+        return []
+    standard = Ellipsoid.standard(points.shape[1])
+    return [standard.fitted(side, 1.0) for side in np.split(points, [int(valley.argmax()) + 10])]

@@ -1,0 +1,102 @@
+"""A GLM's posterior as a target for the samplers, in coordinates that are near standard normal."""
+
+import numpy as np
+
+from covey.backends.selection import Likelihood
+from covey.models.glm.laplace import Laplace
+from covey.models.glm.model import Glm
+from covey.models.glm.scale import Scale
+
+
+class Posterior:
+    """For families with no scale parameter. A point is the z of `Laplace`."""
+
+    def __init__(self, likelihood: Likelihood, laplace: Laplace) -> None:
+        self.likelihood, self.laplace = likelihood, laplace
+        self.dimension = len(laplace.centre)
+        self.cost = likelihood.cost + self.dimension**2
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.laplace.basis
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        return self.coefficients(points)
+
+    def coefficients(self, z: np.ndarray) -> np.ndarray:
+        return self.laplace.centre + z @ self.laplace.basis.T
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return self.likelihood.values(self.coefficients(points)) + self.log_prior(points)
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fits, slopes = self.likelihood.values_and_gradients(self.coefficients(points))
+        return fits + self.log_prior(points), slopes @ self.laplace.basis + self.prior_slope(points)
+
+    def log_prior(self, z: np.ndarray) -> np.ndarray:
+        return z @ self.laplace.prior_slope - 0.5 * np.square(z) @ self.laplace.prior_precision
+
+    def prior_slope(self, z: np.ndarray) -> np.ndarray:
+        return self.laplace.prior_slope - z * self.laplace.prior_precision
+
+
+class ScaledPosterior(Posterior):
+    """A point's last coordinate is the scale, standardised on its prior's axis.
+
+    If `stretched`, the others are z over its sd given the scale, which removes their funnel.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, laplace: Laplace, scale: Scale, stretched: bool
+    ) -> None:
+        super().__init__(likelihood, laplace)
+        self.scale, self.dimension = scale, self.dimension + 1
+        self._following = laplace.data_precision * stretched
+        self._fixed = laplace.prior_precision if stretched else np.ones_like(self._following)
+
+    @property
+    def directions(self) -> np.ndarray:
+        directions = np.eye(self.dimension)
+        directions[:-1, :-1] = self.laplace.basis
+        return directions
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        _, scale, sds = self._unpack(points)
+        return np.column_stack(
+            [self.coefficients(points[:, :-1] * sds), self.scale.parameter(scale)]
+        )
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        axis, scale, sds = self._unpack(points)
+        z = points[:, :-1] * sds
+        return self._total(self.likelihood.values(self.coefficients(z)), z, axis, scale, sds)
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        axis, scale, sds = self._unpack(points)
+        z, prior = points[:, :-1] * sds, self.scale.prior
+        fits, slopes = self.likelihood.values_and_gradients(self.coefficients(z))
+        z_slopes = slopes @ self.laplace.basis / scale[:, None] ** 2 + self.prior_slope(z)
+        sd_growth = 1 - self._fixed * sds**2  # The slope of log sd in log scale.
+        scale_slopes = self.scale.normaliser_slope(scale) - 2 * fits / scale**2
+        scale_slopes += (sd_growth * (1 + z * z_slopes)).sum(axis=1)
+        axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
+        gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
+        return self._total(fits, z, axis, scale, sds), gradients
+
+    def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        axis = self.laplace.axis + self.laplace.axis_sd * points[:, -1]
+        scale = self.scale.prior.scale(axis)
+        ratio = np.square(self.laplace.scale / scale)
+        return axis, scale, 1 / np.sqrt(self._fixed + np.outer(ratio, self._following))
+
+    def _total(
+        self, fits: np.ndarray, z: np.ndarray, axis: np.ndarray, scale: np.ndarray, sds: np.ndarray
+    ) -> np.ndarray:
+        scale_terms = self.scale.normaliser(scale) + self.scale.prior.log_density(axis)
+        return fits / scale**2 + scale_terms + self.log_prior(z) + np.log(sds).sum(axis=1)
+
+
+def posterior_of(model: Glm, likelihood: Likelihood, laplace: Laplace) -> Posterior:
+    if model.scale is None:
+        return Posterior(likelihood, laplace)
+    return ScaledPosterior(likelihood, laplace, model.scale, stretched=True)

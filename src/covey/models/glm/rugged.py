@@ -1,0 +1,132 @@
+"""Where the posterior of a Gaussian log or inverse model may lie, besides its best mode.
+
+Their likelihood levels off as a mean goes to zero, and the inverse link can have a mode on each
+side of its pole. Either place can hold real mass.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.families import Outcome
+from covey.models.glm.laplace import Laplace
+from covey.models.glm.newton import Derivatives, ModeSearch
+from covey.models.glm.scale import Scale
+from covey.runtime.workers import row_blocks
+from covey.sampling.ellipsoid import Ellipsoid
+
+# In log mass: a region this far below the best mode is not worth a visit.
+_NEGLIGIBLE = 14.0
+_MOST_ROW_DIRECTIONS = 6
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`guesses` is empty if the best mode is all there is, and otherwise begins with that mode.
+
+    They are in the coordinates of an unstretched `ScaledPosterior` on `best`.
+    """
+
+    best: Laplace
+    guesses: list[Ellipsoid]
+
+
+def survey(search: ModeSearch, scale: Scale) -> Survey:
+    predictor = search.model.outcome.constant_predictor()
+    starts = [search.starting_point(predictor)]
+    starts.append(search.after_one_step(starts[0], _about_the_response(search.model.outcome)))
+    if search.model.outcome.family.link == "inverse":
+        starts.append(search.starting_point(-predictor))
+    modes = [search.mode(start) for start in starts]
+    masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
+    best = modes[int(masses.argmax())]
+    own = Ellipsoid.standard(len(best.centre) + 1)
+    others = [
+        _in_coordinates_of(best, mode)
+        for mode, mass in zip(modes, masses, strict=True)
+        if mass > masses.max() - _NEGLIGIBLE
+    ]
+    guesses = [other for other in others if np.linalg.norm(other.centre) > 1]
+    guesses += _plateau(search, scale, best, masses.max())
+    guesses += _partial_plateaus(search, best)
+    return Survey(best, [own, *guesses] if guesses else [])
+
+
+def _about_the_response(outcome: Outcome) -> Derivatives:
+    """Derivatives that expand each row's likelihood at a mean near its own response."""
+    least = 0.05 * np.abs(outcome.y).mean() or 1.0
+
+    def derivatives(rows: Outcome, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if rows.family.link == "log":
+            near = np.log(np.maximum(rows.y, least))
+        else:
+            near = 1 / np.copysign(np.maximum(np.abs(rows.y), least), rows.y)
+        slopes, weights = rows.derivatives(near)
+        return slopes + weights * (near - eta), weights
+
+    return derivatives
+
+
+def _scale_terms(scale: Scale, fit: float, axis: float, axis_sd: float) -> float:
+    value = scale.prior.scale(np.array(axis))
+    density = fit / value**2 + scale.normaliser(value) + scale.prior.log_density(np.array(axis))
+    return float(density + np.log(axis_sd))
+
+
+def _log_mass(search: ModeSearch, scale: Scale, mode: Laplace) -> float:
+    log_prior = (
+        search.model.prior.log_density(mode.centre) + 0.5 * np.log(mode.prior_precision).sum()
+    )
+    return float(log_prior) + _scale_terms(scale, mode.fit, mode.axis, mode.axis_sd)
+
+
+def _joined(best: Laplace, z: Ellipsoid, axis: float, axis_sd: float) -> Ellipsoid:
+    root = np.eye(len(z.centre) + 1) * axis_sd / best.axis_sd
+    root[:-1, :-1] = z.root
+    return Ellipsoid(np.append(z.centre, (axis - best.axis) / best.axis_sd), root)
+
+
+def _in_coordinates_of(best: Laplace, mode: Laplace) -> Ellipsoid:
+    moved = np.linalg.solve(best.basis, np.column_stack([mode.centre - best.centre, mode.basis]))
+    return _joined(best, Ellipsoid(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd)
+
+
+def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[Ellipsoid]:
+    """Every mean near zero: the coefficients follow their prior, and sigma absorbs the data."""
+    fit = -0.5 * float(np.square(search.model.outcome.y).sum())
+    axis, axis_sd = scale.grid(lambda value: fit / value**2, tolerance=0.03).centre_and_spread()
+    if _scale_terms(scale, fit, axis, axis_sd) < best_mass - _NEGLIGIBLE:
+        return []
+    sds = best.prior_precision**-0.5
+    centre = best.prior_slope * sds**2
+    # From the prior itself, by way of narrower shapes, to the mode.
+    shapes = [Ellipsoid(centre * share**2, np.diag(sds**share)) for share in (1, 0.7, 0.35)]
+    return [_joined(best, shape, axis, axis_sd) for shape in shapes]
+
+
+def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[Ellipsoid]:
+    """Some means near zero: the mode, drawn out along the rows whose means are least sure."""
+    model = search.model
+    rows, width = model.matrix.shape
+    etas = model.matrix @ best.centre + model.outcome.shift
+    blocks = row_blocks(rows, width)
+    sds = np.concatenate([np.linalg.norm(model.matrix[b] @ best.basis, axis=1) for b in blocks])
+    relative = sds if model.outcome.family.link == "log" else sds / np.abs(etas)
+    spare = max(rows - best.data_precision.sum(), 1.0)
+    depths = spare / 2 * np.log1p(1 / (spare * relative**2))
+    guesses, taken = [], np.zeros((0, width))
+    for row in np.argsort(depths)[:1000]:
+        direction = model.matrix[row] @ best.basis / sds[row]
+        reach = float(np.square(direction) @ best.prior_precision) ** -0.5
+        if not depths[row] < _NEGLIGIBLE + math.log(reach) or len(taken) == _MOST_ROW_DIRECTIONS:
+            break
+        if (np.abs(taken @ direction) > 0.95).any():
+            continue
+        taken = np.vstack([taken, direction])
+        for stretch in (reach**0.5, reach):
+            root = np.eye(width) + (stretch - 1) * np.outer(direction, direction)
+            shift = math.log1p(1 / (spare * relative[row] ** 2)) / 2 if spare > 1 else 0.0
+            shape = Ellipsoid(np.zeros(width), root)
+            guesses.append(_joined(best, shape, best.axis + shift, 1.5 * best.axis_sd))
+    return guesses

@@ -1,0 +1,1 @@
+"""Priors: on the coefficients, and on a family's scale parameter."""

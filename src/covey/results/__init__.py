@@ -1,0 +1,1 @@
+"""Draws, summaries and printouts, for any model."""

@@ -1,0 +1,51 @@
+"""A progress bar that stays out of sight during short runs."""
+
+import time
+from typing import Any
+
+_QUIET_SECONDS = 1.0
+_LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+
+class Progress:
+    def __init__(self, *, shown: bool, verbose: bool) -> None:
+        self._shown, self._verbose = shown, verbose
+        self._started = time.monotonic()
+        self._bar: Any = None
+        self._stage, self._fraction, self._note = "Setting up", 0.0, ""
+
+    def update(self, stage: str, fraction: float, note: str = "") -> None:
+        if stage != self._stage:
+            self.close()
+        self._stage, self._fraction, self._note = stage, min(fraction, 1.0), note
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Redraw if it is time to. Long computations call this between their pieces."""
+        if not self._shown or time.monotonic() - self._started < _QUIET_SECONDS:
+            return
+        if self._bar is None:
+            from tqdm import tqdm  # Most fits end before they would repay this import.
+
+            self._bar = tqdm(
+                desc=self._stage,
+                total=1.0,
+                initial=self._fraction,
+                miniters=0,
+                smoothing=0,
+                leave=False,
+                bar_format=_LAYOUT,
+            )
+        self._bar.set_postfix_str(self._note, refresh=False)
+        self._bar.update(self._fraction - self._bar.n)
+
+    def say(self, message: str) -> None:
+        """Tell a user who asked for `verbose` what was decided."""
+        if self._verbose:
+            self.close()
+            print(message)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

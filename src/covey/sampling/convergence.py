@@ -1,0 +1,61 @@
+"""The targets of a run, and a plain account of whether it met them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.sampling.diagnostics import Diagnostics
+from covey.sampling.settings import R_HAT_TARGET
+
+
+@dataclass(frozen=True)
+class Convergence:
+    diagnostics: Diagnostics
+    ess: int
+
+    @property
+    def share_of_ess(self) -> float:
+        """How much of the bulk or tail target the slowest parameter has reached."""
+        least = min(self.diagnostics.ess.min(), 2 * self.diagnostics.tail_ess.min())
+        return float(least) / self.ess
+
+    @property
+    def is_drifting(self) -> bool:
+        # Among many parameters the largest of their statistics is larger by chance.
+        allowance = 1 + 0.06 * np.log(len(self.diagnostics.drift))
+        return bool((self.diagnostics.drift > allowance).any())
+
+    @property
+    def groups_agree(self) -> bool:
+        return bool((self.diagnostics.r_hat < R_HAT_TARGET).all())
+
+    @property
+    def is_reached(self) -> bool:
+        return self.share_of_ess >= 1 and self.groups_agree and not self.is_drifting
+
+    def verdict(self, names: Sequence[str]) -> str:
+        found = self.diagnostics
+        if np.isnan(found.ess).all():
+            return "Not converged: there are too few iterations to judge."
+        if self.is_reached:
+            return (
+                f"Converged: every bulk ESS is at least {int(found.ess.min()):,}, every tail ESS "
+                f"at least {int(found.tail_ess.min()):,}, and every R-hat under {R_HAT_TARGET}."
+            )
+        faults = []
+        for kind, sizes, wanted in (
+            ("bulk", found.ess, self.ess),
+            ("tail", found.tail_ess, self.ess // 2),
+        ):
+            if sizes.min() < wanted:
+                worst = names[int(sizes.argmin())]
+                faults.append(
+                    f"{worst} has a {kind} ESS of {int(sizes.min()):,}, short of {wanted:,}"
+                )
+        if not self.groups_agree:
+            worst = names[int(found.r_hat.argmax())]
+            faults.append(f"{worst} has an R-hat of {found.r_hat.max():.3f}, over {R_HAT_TARGET}")
+        if self.is_drifting:
+            faults.append(f"{names[int(np.nanargmax(found.drift))]} was still drifting")
+        return f"Not converged: {'; '.join(faults)}."

@@ -1,0 +1,1 @@
+"""Transitions of the ensemble, each of which leaves the target exactly invariant."""

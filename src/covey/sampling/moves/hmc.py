@@ -1,0 +1,80 @@
+"""Hamiltonian Monte Carlo (Neal 2011), with all particles stepping together.
+
+The leapfrog's kick is tan(step / 2) and its drift sin(step). That is still reversible and keeps
+volume, and for a target equal to `shape` it makes no error, so steps stay long in high dimension.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+
+LONGEST_STEP = 1.65
+_MOST_LEAPS = 64
+# Some particles take short steps, which get them out of corners that the usual step cannot leave.
+_SHARE_OF_SHORT_STEPS = 0.08
+
+
+@dataclass(frozen=True)
+class State:
+    points: np.ndarray
+    values: np.ndarray
+    gradients: np.ndarray
+
+    @classmethod
+    def at(cls, target: Target, points: np.ndarray) -> "State":
+        values, gradients = target.with_gradient(points)
+        return cls(points, nan_as_impossible(values), gradients)
+
+
+@dataclass(frozen=True)
+class Hmc:
+    """`step` and `length`, the mean time of a trajectory, are in the units of `shape`."""
+
+    shape: Ellipsoid
+    step: float
+    length: float
+    efficiency: float = 0.7
+    name = "hmc"
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        state = State.at(target, points)
+        for _ in range(iterations):
+            state, stretch = self.transition(target, state, rng)
+            yield stretch
+
+    def transition(
+        self, target: Target, state: State, rng: np.random.Generator
+    ) -> tuple[State, Stretch]:
+        count, root = len(state.points), self.shape.root
+        leaps = min(self.length / self.step, _MOST_LEAPS) * rng.uniform(0.75, 1.25)
+        leaps = max(1, int(leaps + rng.random()))
+        jitter, short = rng.random((2, count, 1))
+        steps = self.step * np.where(
+            short < _SHARE_OF_SHORT_STEPS, 0.05**jitter, 0.8 + 0.3 * jitter
+        )
+        kick, drift = np.tan(steps / 2), np.sin(steps)
+
+        momentum = rng.standard_normal(state.points.shape)
+        energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - state.values
+        points, push = state.points, kick * (state.gradients @ root)
+        for _ in range(leaps):
+            momentum += push
+            points = points + (drift * momentum) @ root.T
+            values, gradients = target.with_gradient(points)
+            push = kick * (gradients @ root)
+            momentum += push
+        new_energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
+
+        accepted = energy - new_energy > log_uniform(rng, count)
+        state = State(
+            np.where(accepted[:, None], points, state.points),
+            np.where(accepted, values, state.values),
+            np.where(accepted[:, None], gradients, state.gradients),
+        )
+        return state, Stretch(state.points[None], float(accepted.mean()), 2 * leaps * count)

@@ -1,0 +1,59 @@
+"""Metropolis-Hastings with proposals that ignore where a particle is (Tierney 1994)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from covey.runtime.workers import slices
+from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+
+# Proposals do not wait on each other, so those of many iterations are evaluated together.
+_WORK_PER_BATCH = 2e9
+_VALUES_PER_BATCH = 2**17
+
+
+class Proposal(Protocol):
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def log_density(self, points: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Independence:
+    proposal: Proposal
+    efficiency: float
+    name = "independence"
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        count = len(points)
+        weights = nan_as_impossible(target.log_density(points) - self.proposal.log_density(points))
+        most = min(_WORK_PER_BATCH / target.cost, _VALUES_PER_BATCH / target.dimension)
+        for batch in slices(iterations, max(1, int(most / count))):
+            steps = batch.stop - batch.start
+            proposed, log_proposal = self.proposal.draw(steps * count, rng)
+            new_weights = target.log_density(proposed) - log_proposal
+            stretch, weights = scan(points, weights, proposed, new_weights, rng)
+            points = stretch.path[-1]
+            yield stretch
+
+
+def scan(
+    points: np.ndarray,
+    weights: np.ndarray,
+    proposed: np.ndarray,
+    new_weights: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[Stretch, np.ndarray]:
+    """Offer each particle its share of `proposed` in turn. Weights are log(target / proposal)."""
+    offers = new_weights.reshape(-1, len(points))
+    bars = offers - log_uniform(rng, offers.shape)
+    accepted = np.ones((len(offers) + 1, len(points)), dtype=bool)
+    for step, (offer, bar) in enumerate(zip(offers, bars, strict=True), start=1):
+        weights = np.where(np.greater(bar, weights, out=accepted[step]), offer, weights)
+    held = np.maximum.accumulate(accepted * np.arange(accepted.size).reshape(accepted.shape))
+    path = np.concatenate([points, proposed]).take(held[1:], axis=0)
+    return Stretch(path, float(accepted[1:].mean()), len(proposed)), weights

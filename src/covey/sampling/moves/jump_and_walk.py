@@ -1,0 +1,79 @@
+"""For rugged targets: an independent jump from a mixture, then a step at the local part's scale.
+
+The part is drawn by its share of the mixture's density at the particle. That share enters the
+acceptance ratio at both ends, which keeps the step reversible.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.sampling.mixture import Mixture
+from covey.sampling.target import Move, Stretch, Target, gather, log_uniform, nan_as_impossible
+
+
+@dataclass(frozen=True)
+class JumpAndWalk:
+    """An iteration is `repeats` pairs of a jump and a step."""
+
+    mixture: Mixture
+    efficiency: float = 0.5
+    repeats: int = 1
+    name = "independence"
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        count, dimension = points.shape
+        everyone = np.arange(count)
+        roots = np.array([part.shape.root for part in self.mixture.parts]) * 2.0 / dimension**0.5
+        points, values = points.copy(), nan_as_impossible(target.log_density(points))
+        log_proposal, shares = self.mixture.shares(points)
+
+        def offer(proposed: np.ndarray, part: np.ndarray | None) -> int:
+            new_values = target.log_density(proposed)
+            new_log_proposal, new_shares = self.mixture.shares(proposed)
+            if part is None:
+                correction = log_proposal - new_log_proposal
+            else:
+                correction = np.log(new_shares[part, everyone] / shares[part, everyone])
+            taken = new_values - values + correction > log_uniform(rng, count)
+            points[taken], values[taken] = proposed[taken], new_values[taken]
+            log_proposal[taken], shares[:, taken] = new_log_proposal[taken], new_shares[:, taken]
+            return int(taken.sum())
+
+        for _ in range(iterations):
+            jumped = 0
+            for _ in range(self.repeats):
+                jumped += offer(self.mixture.draw(count, rng)[0], None)
+                part = (shares.cumsum(axis=0)[:-1] < rng.random(count)).sum(axis=0)
+                noise = rng.standard_normal((count, dimension))
+                offer(points + np.einsum("ijk,ik->ij", roots[part], noise), part)
+            offers = self.repeats * count
+            yield Stretch(points[None].copy(), jumped / offers, 2 * offers)
+
+
+@dataclass(frozen=True)
+class WithJumps:
+    """A local move that the user asked for, with jumps between modes before each iteration."""
+
+    local: Move
+    jumps: JumpAndWalk
+
+    @property
+    def name(self) -> str:
+        return self.local.name
+
+    @property
+    def efficiency(self) -> float:
+        return self.jumps.efficiency
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        for _ in range(iterations):
+            jumped = gather(self.jumps.advance(target, points, 1, rng))
+            stepped = gather(self.local.advance(target, jumped.path[-1], 1, rng))
+            points = stepped.path[-1]
+            yield Stretch(stepped.path, stepped.acceptance, jumped.passes + stepped.passes)

@@ -1,0 +1,68 @@
+"""CMCMC: each half of the particles walks with the covariance of the other half.
+
+The other half holds still meanwhile, so the proposal is fixed and symmetric, and the move exact.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.runtime.workers import slices
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+
+# Roberts, Gelman and Gilks (1997): the best scale, and its efficiency, times the dimension.
+_BEST_SCALE = 2.38
+_BEST_EFFICIENCY = 0.3
+
+
+@dataclass(frozen=True)
+class RandomWalk:
+    """A half takes `covit` steps at a turn. Its covariance is shrunk towards `shape`."""
+
+    shape: Ellipsoid
+    covit: int
+    scale: float = 1.0
+    name = "random_walk"
+
+    @property
+    def efficiency(self) -> float:
+        return _BEST_EFFICIENCY / (len(self.shape.centre) + 0.3)
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        points, values = points.copy(), nan_as_impossible(target.log_density(points))
+        count, dimension = points.shape
+        first, second = slice(0, count // 2), slice(count // 2, count)
+        for turn in slices(iterations, self.covit):
+            path, accepted = np.empty((turn.stop - turn.start, count, dimension)), 0
+            for moving, still in ((first, second), (second, first)):
+                root = self.shape.fitted(points[still], 2 * dimension).root
+                root = root * (self.scale * _BEST_SCALE / math.sqrt(dimension))
+                accepted += walk(target, points[moving], values[moving], root, path[:, moving], rng)
+            yield Stretch(path, accepted / (len(path) * count), len(path) * count)
+
+
+def walk(
+    target: Target,
+    points: np.ndarray,
+    values: np.ndarray,
+    root: np.ndarray,
+    path: np.ndarray,
+    rng: np.random.Generator,
+) -> int:
+    """Fill `path` with Metropolis steps, updating `points` and `values`; count those accepted."""
+    jumps = (rng.standard_normal((path[..., 0].size, len(root))) @ root.T).reshape(path.shape)
+    bars = log_uniform(rng, path.shape[:2])
+    accepted = np.empty(bars.shape, dtype=bool)
+    for step, proposed in enumerate(jumps):
+        proposed += points
+        new_values = target.log_density(proposed)
+        np.greater(new_values - values, bars[step], out=accepted[step])
+        np.copyto(points, proposed, where=accepted[step, :, None])
+        np.copyto(values, new_values, where=accepted[step])
+        path[step] = points
+    return int(accepted.sum())

@@ -1,0 +1,103 @@
+"""Tries a Student t near a mode as an independent proposal, and improves it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.sampling.diagnostics import groups_of
+from covey.sampling.ellipsoid import Ellipsoid, Student
+from covey.sampling.moves.independence import Independence, scan
+from covey.sampling.target import Target, nan_as_impossible
+
+_GOOD_ENOUGH = 0.9
+_LEAST_EFFICIENCY = 0.6
+_MOST_REFINEMENTS = 3
+_PROBE_DISTANCE = 4.0
+# A tail with more log weight than this would be proposed too rarely for a run to notice it.
+_MOST_TAIL_EXCESS = 2.2
+_BURN_IN = 6
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """Points drawn from `proposal`, with their log weights."""
+
+    proposal: Student
+    points: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def drawn(
+        cls, target: Target, proposal: Student, count: int, rng: np.random.Generator
+    ) -> "Pilot":
+        points, log_proposal = proposal.draw(count, rng)
+        return cls(proposal, points, nan_as_impossible(target.log_density(points) - log_proposal))
+
+    @property
+    def efficiency(self) -> float:
+        weights = np.exp(self.weights - self.weights.max())
+        return float(weights.mean() ** 2 / np.square(weights).mean())
+
+    def is_promising(self, target: Target, directions: np.ndarray) -> bool:
+        """Whether its weights are even, and stay so far out along each row of `directions`."""
+        if not self.efficiency >= _LEAST_EFFICIENCY:
+            return False
+        shape, freedom = self.proposal.shape, self.proposal.freedom
+        standard = directions @ shape.root
+        standard *= _PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
+        values = target.log_density(shape.place(np.vstack([0 * standard[:1], standard, -standard])))
+        proposal_drop = (freedom + 1) / 2 * np.log1p(_PROBE_DISTANCE**2 / freedom)
+        return not (values[1:] - values[0] + proposal_drop > _MOST_TAIL_EXCESS).any()
+
+    def group_starts(self, particles: int, rng: np.random.Generator) -> np.ndarray:
+        """For each particle, the index of its group's point: distinct ones, drawn by weight."""
+        ranked = np.argsort(-(self.weights + rng.gumbel(size=len(self.weights))))
+        return ranked[groups_of(particles) % np.isfinite(self.weights).sum()]
+
+    def independence(
+        self, target: Target, particles: int, rng: np.random.Generator
+    ) -> tuple[Independence, np.ndarray]:
+        """The move, and particles that have forgotten their groups' starts."""
+        starts = self.group_starts(particles, rng)
+        points, weights = self.points[starts], self.weights[starts]
+        steps = _BURN_IN // 2 if self.efficiency > _GOOD_ENOUGH else _BURN_IN
+        more = Pilot.drawn(target, self.proposal, steps * particles, rng)
+        stretch, _ = scan(points, weights, more.points, more.weights, rng)
+        # Were every particle as likely to move, it would be acceptance / (2 - acceptance).
+        efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
+        return Independence(self.proposal, max(efficiency, 0.02)), stretch.path[-1]
+
+
+def best_pilot(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Pilot:
+    """Start from `shape`, and move towards the closest normal for as long as that helps."""
+    freedom = max(30.0, 6.0 * target.dimension)
+    best = Pilot.drawn(target, Student(shape, freedom), 256, rng)
+    for _ in range(_MOST_REFINEMENTS):
+        if best.efficiency > _GOOD_ENOUGH:
+            break
+        refined = _refined(target, best.proposal.shape, rng)
+        if refined is None:
+            break
+        trial = Pilot.drawn(target, Student(refined, freedom), 256, rng)
+        gain = trial.weights.mean() - best.weights.mean()
+        best = trial if gain > 0 else best
+        if not gain > 0.1 or best.efficiency > _LEAST_EFFICIENCY:
+            break
+    return best
+
+
+def _refined(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Ellipsoid | None:
+    """One Newton step of a normal variational fit, by regressing gradients on mirrored points."""
+    standard = rng.standard_normal((max(96, 3 * target.dimension), target.dimension))
+    _, gradients = target.with_gradient(shape.place(np.vstack([standard, -standard])))
+    ahead, behind = np.split(gradients @ shape.root, 2)
+    if not np.isfinite(gradients).all():
+        return None
+    precision = np.linalg.solve(standard.T @ standard, standard.T @ (behind - ahead) / 2)
+    try:
+        factor = np.linalg.cholesky((precision + precision.T) / 2)
+    except np.linalg.LinAlgError:
+        return None
+    root = np.linalg.inv(factor).T
+    step = root @ (root.T @ (ahead + behind).mean(axis=0) / 2)
+    return Ellipsoid(shape.place(step), shape.root @ root)

@@ -1,0 +1,69 @@
+"""What the samplers see of a model, and what they ask of a move."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+class Target(Protocol):
+    """A log density, up to a constant, for points of shape (particles, dimension).
+
+    NaN counts as minus infinity. `cost` is about the multiplications that one point takes, and
+    `parameters` gives points as the user knows them.
+    """
+
+    dimension: int
+    cost: float
+
+    def log_density(self, points: np.ndarray) -> np.ndarray: ...
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def parameters(self, points: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some iterations: `path` is (iterations, particles, dimension).
+
+    `acceptance` is the share of proposals accepted, and `passes` counts evaluations of the density.
+    """
+
+    path: np.ndarray
+    acceptance: float
+    passes: float
+
+
+class Move(Protocol):
+    """A fixed transition that leaves the target invariant.
+
+    `efficiency` is a guess at the effective draws in each draw, which only plans a run's length.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def efficiency(self) -> float: ...
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]: ...
+
+
+def nan_as_impossible(log_densities: np.ndarray) -> np.ndarray:
+    return np.fmax(log_densities, -np.inf)
+
+
+def log_uniform(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndarray:
+    return -rng.standard_exponential(shape)
+
+
+def gather(stretches: Iterator[Stretch]) -> Stretch:
+    parts = list(stretches)
+    lengths = [len(part.path) for part in parts]
+    acceptance = float(np.average([part.acceptance for part in parts], weights=lengths))
+    path = np.concatenate([part.path for part in parts])
+    return Stretch(path, acceptance, sum(part.passes for part in parts))

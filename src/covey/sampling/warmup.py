@@ -1,0 +1,148 @@
+"""Tunes a move to a target, in rounds, until the particles have settled."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covey.runtime.workers import Workers
+from covey.sampling.diagnostics import groups_of
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.mixture import Mixture
+from covey.sampling.moves.hmc import LONGEST_STEP, Hmc, State
+from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
+from covey.sampling.moves.random_walk import RandomWalk
+from covey.sampling.pilot import Pilot, best_pilot
+from covey.sampling.run import Start
+from covey.sampling.target import Move, Target, gather
+
+_HMC_ACCEPTANCE = 0.8
+# In sds: a little past a quarter turn, where means mix best for what tails can afford.
+_HMC_LENGTH = 1.75
+_MOST_ROUNDS = 12
+# Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
+_LEAST_PARTICLES = 64
+_EXPLORERS = 1024
+_MIXTURE_PARTS = 10
+_DEFENSIVE_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """Each row of `directions` is about the gradient of a parameter that the user will see."""
+
+    target: Target
+    directions: np.ndarray
+    particles: int
+    covit: int
+    rng: np.random.Generator
+    workers: Workers
+
+    def near_mode(self, shape: Ellipsoid, move: str) -> Start:
+        """For a target with one mode, of about the given shape."""
+        self.workers.progress.update("Warming up", 0)
+        pilot = best_pilot(self.target, shape, self.rng)
+        if move == "independence" or (
+            move == "auto" and pilot.is_promising(self.target, self.directions)
+        ):
+            tuned, points = pilot.independence(self.target, self.particles, self.rng)
+            return Start(
+                tuned, points, (lambda _: self._local(pilot, "hmc")) if move == "auto" else None
+            )
+        return self._local(pilot, move)
+
+    def rugged(self, guesses: list[Ellipsoid], move: str) -> Start:
+        """For a target that may have mass in any of the `guesses`, of which the first is best."""
+        guess = mixture = Mixture.even(guesses)
+        points, log_proposal = guess.draw(8 * _EXPLORERS, self.rng)
+        weights = self.target.log_density(points) - log_proposal
+        points = points[np.argsort(-(weights + self.rng.gumbel(size=len(weights))))[:_EXPLORERS]]
+        fitted, before = guess, np.full(self.target.dimension, np.nan)
+        for round_number in range(_MOST_ROUNDS):
+            self.workers.progress.update("Warming up", round_number / _MOST_ROUNDS)
+            jumps = JumpAndWalk(mixture, repeats=3 + self.target.dimension // 2)
+            stretch = gather(jumps.advance(self.target, points, 3, self.rng))
+            points, pooled = stretch.path[-1], stretch.path.reshape(-1, self.target.dimension)
+            fitted = fitted.blended(guess, 0.05).fitted(pooled, _MIXTURE_PARTS, self.rng)
+            mixture = fitted.blended(guess, _DEFENSIVE_SHARE)
+            shift, before = np.abs(pooled.mean(axis=0) - before), pooled.mean(axis=0)
+            if round_number >= 2 and (shift < 0.12 * pooled.std(axis=0)).all():
+                break
+        repeats = int(np.clip(round(0.8 / max(stretch.acceptance, 0.01)), 1, 20))
+        jumps = JumpAndWalk(mixture, efficiency=0.5, repeats=repeats)
+        starts = points[self.rng.permutation(_EXPLORERS)[groups_of(self.particles)]]
+        points = gather(jumps.advance(self.target, starts, 20, self.rng)).path[-1]
+        tuned: Move = jumps
+        if move == "hmc":
+            tuned = WithJumps(Hmc(guesses[0], 0.3, _HMC_LENGTH), jumps)
+        elif move == "random_walk":
+            tuned = WithJumps(RandomWalk(guesses[0], self.covit), jumps)
+        return Start(tuned, points)
+
+    def _local(self, pilot: Pilot, move: str) -> Start:
+        copies = -(-_LEAST_PARTICLES // self.particles)
+        points = np.tile(pilot.points[pilot.group_starts(self.particles, self.rng)], (copies, 1))
+        tune = self._random_walk if move == "random_walk" else self._hmc
+        tuned, points = tune(pilot.proposal.shape, points)
+        return Start(tuned, points[: self.particles])
+
+    def _hmc(self, shape: Ellipsoid, points: np.ndarray) -> tuple[Move, np.ndarray]:
+        move, state = Hmc(shape, 0.8, _HMC_LENGTH), State.at(self.target, points)
+        for round_number in range(_MOST_ROUNDS):
+            self.workers.progress.update("Warming up", 1 - 0.7**round_number)
+            first = state
+            move, states, _ = self._adapt_step(move, state, 4 + 2 * round_number)
+            state, later = states[-1], states[1:]
+            points = np.concatenate([held.points for held in later])
+            gradients = np.concatenate([held.gradients for held in later])
+            shape = move.shape.fitted_with_gradients(points, gradients)
+            widths = (points @ self.directions.T).std(axis=0)
+            widths /= np.linalg.norm(self.directions @ shape.root, axis=1)
+            move = replace(move, shape=shape, length=_HMC_LENGTH * max(widths.max() - 0.08, 1.0))
+            if round_number and self._has_settled(first.points, state.points):
+                break
+        move, states, acceptance = self._adapt_step(move, state, 4 + round_number)
+        efficiency = min(1.05 * acceptance / (2 - acceptance) + 0.1, 0.95)
+        return replace(move, efficiency=efficiency), states[-1].points
+
+    def _adapt_step(
+        self, move: Hmc, state: State, iterations: int
+    ) -> tuple[Hmc, list[State], float]:
+        """Also the states passed through, and the acceptance rate towards the end."""
+        states, rates = list[State](), []
+        while len(states) < iterations:
+            state, stretch = move.transition(self.target, state, self.rng)
+            rates.append(stretch.acceptance)
+            change = math.exp(2 * (stretch.acceptance - _HMC_ACCEPTANCE) / (1 + len(states) / 4))
+            move = replace(move, step=float(np.clip(move.step * change, 1e-8, LONGEST_STEP)))
+            if stretch.acceptance > 0.4 or len(rates) > 20:
+                states.append(state)
+        return move, states, float(np.mean(rates[-3:]))
+
+    def _random_walk(self, shape: Ellipsoid, points: np.ndarray) -> tuple[Move, np.ndarray]:
+        dimension = self.target.dimension
+        move, stride = RandomWalk(shape, self.covit), max(dimension, 5)
+        usual_acceptance = 0.234 + 0.2 / dimension
+        for round_number in range(_MOST_ROUNDS):
+            self.workers.progress.update("Warming up", 1 - 0.7**round_number)
+            visited = [points]
+            for _ in range(6 + 3 * round_number):
+                stretch = gather(move.advance(self.target, visited[-1], stride, self.rng))
+                visited.append(stretch.path[-1].copy())
+                change = ((stretch.acceptance + 0.02) / (usual_acceptance + 0.02)) ** 0.6
+                move = replace(move, scale=min(move.scale * change, 1.5))
+            first, points = points, visited[-1]
+            shape = move.shape.fitted(np.concatenate(visited[2:]), 4 * dimension)
+            move = replace(move, shape=shape)
+            if round_number and self._has_settled(first, points):
+                break
+        return move, points
+
+    def _has_settled(self, first: np.ndarray, last: np.ndarray) -> bool:
+        """Whether particles forgot where they were, while the ensemble kept its place and width."""
+        before, after = first @ self.directions.T, last @ self.directions.T
+        noise = (2.5 + math.sqrt(2 * math.log(before.shape[1]))) / math.sqrt(len(before))
+        shift = np.abs(after.mean(axis=0) - before.mean(axis=0)) / after.std(axis=0)
+        growth = np.abs(np.log(after.std(axis=0) / before.std(axis=0)))
+        forgetting = (after - before).var(axis=0) / (after.var(axis=0) + before.var(axis=0))
+        return bool((shift < noise).all() and (growth < noise).all() and (forgetting > 0.6).all())
