@@ -50,6 +50,7 @@ class CpuLikelihood:
         for (_, lanes), part in zip(pieces, self._workers.map(task, pieces), strict=True):
             values[lanes] += part[0]
             gradients[lanes] += part[1]
+        values[values == np.inf] = -np.inf  # Only an overflow can give this.
         if with_gradient:
             gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
         return values.ravel()[:count], gradients[:count]

@@ -33,5 +33,5 @@ def rows_of(outcome: Outcome) -> Rows:
     elif link == "identity":
         centre = y
     # Numba compiles again for a read-only or strided array, as a frame's column often is.
-    first, second = (np.require(values, float, "CW") for values in (first, second))
+    first, second = (np.require(values, float, ["C", "W"]) for values in (first, second))
     return Rows(kind, outcome.shift - centre, first, second)

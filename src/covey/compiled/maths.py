@@ -82,9 +82,9 @@ def log1p(x: Lanes) -> Lanes:
 
 @inlined
 def log(x: Lanes) -> Lanes:
-    """For positive finite x. Zero gives -709."""
+    """For positive finite x. Zero gives -709; the last term keeps NaN from turning finite."""
     exponent = _added_to_two_to_52(_exponent_as_low_bits(x)) - (2.0**52 + 1023)
-    return exponent * _LOG_2 + log1p(_with_unit_exponent(_without_exponent(x)) - 1.0)
+    return exponent * _LOG_2 + log1p(_with_unit_exponent(_without_exponent(x)) - 1.0) + 0.0 * x
 
 
 @inlined

@@ -96,7 +96,7 @@ class Speller:
                 if in_code[-1]:
                     text = _PYTHON_SYMBOLS.get(text, text)
                 else:
-                    _check_operator(text, before, after)
+                    _check_operator(text, texts[: position + 2], after)
             elif text == "." and not in_code[-1]:
                 if not dot:
                     raise ValueError("The '.' in the formula stands for no columns.")
@@ -148,12 +148,22 @@ class Speller:
                 raise ValueError(f"Put the column {column!r} between backticks: `{column}`.")
 
 
-def _check_operator(symbol: str, before: str, after: str) -> None:
+def _check_operator(symbol: str, earlier: Sequence[str], after: str) -> None:
     if symbol in ("|", "||"):
         raise ValueError("Random effects and other terms with '|' are not supported.")
     if symbol == "~":
         raise ValueError("The formula has more than one '~'.")
-    if symbol in ("^", "**") and before not in (")", "."):
-        raise ValueError(
-            f"In a formula, {before}{symbol}{after} is not a power. Write I({before}^{after})."
-        )
+    if symbol not in ("^", "**"):
+        return
+    start, depth = len(earlier) - 1, int(earlier[-1] == ")")
+    while depth:
+        start -= 1
+        depth += (earlier[start] == ")") - (earlier[start] == "(")
+    if earlier[start] == "(" and earlier[start - 1][-1:].isalnum():
+        start -= 1
+    elif {"+", "*", "."} & set(earlier[start:]):
+        return  # Several terms, crossed with each other.
+    base = "".join(earlier[start:])
+    raise ValueError(
+        f"In a formula, {base}{symbol}{after} is not a power. Write I({base}^{after})."
+    )

@@ -79,7 +79,7 @@ class Columns:
         incomplete = np.zeros(len(self), dtype=bool)
         counts = {}
         for name, column in self.values.items():
-            missing = pd.isna(column.values)
+            missing = pd.isna(column.array)
             if missing.any():
                 counts[name] = int(missing.sum())
                 incomplete |= missing
@@ -87,7 +87,7 @@ class Columns:
             return self, counts
         kept = np.flatnonzero(~incomplete)
         values = {
-            name: pd.Series(column.values[kept], copy=False) for name, column in self.values.items()
+            name: pd.Series(column.array[kept], copy=False) for name, column in self.values.items()
         }
         return Columns(values, self.index, kept), counts
 

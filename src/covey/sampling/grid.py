@@ -35,10 +35,20 @@ class Grid:
             values = np.concatenate([values, nan_as_impossible(log_density(added))])[order]
         return cls(nodes, np.maximum(values - values.max(), -700))
 
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
+    def _cells(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each cell's width, rise in log density, and mass."""
         widths, rises = np.diff(self.nodes), np.diff(self.log_density)
         rises = np.where(np.abs(rises) < 1e-12, 1e-12, rises)
-        masses = widths * np.exp(self.log_density[:-1]) * np.expm1(rises) / rises
+        return widths, rises, widths * np.exp(self.log_density[:-1]) * np.expm1(rises) / rises
+
+    def valleys(self) -> np.ndarray:
+        """The share of the mass that lies below each dip between modes."""
+        _, rises, masses = self._cells()
+        levels = (np.cumsum(masses) / masses.sum())[:-1][(rises[:-1] < 0) & (rises[1:] > 0)]
+        return levels[(levels > 1e-6) & (levels < 1 - 1e-6)]
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        widths, rises, masses = self._cells()
         totals = np.cumsum(masses)
         wanted = levels * totals[-1]
         cells = np.minimum(np.searchsorted(totals, wanted), len(masses) - 1)

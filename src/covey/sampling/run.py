@@ -1,6 +1,5 @@
 """Runs a tuned move until its draws meet their targets, or its effort reaches a cap."""
 
-import collections
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,17 +19,19 @@ DRAWS_PER_ESS_AND_DIMENSION = 20
 _SHORTEST_RUN = 20
 # R-hat over 16 groups needs about this ESS to fall under its target.
 _ESS_FOR_R_HAT = 2_000
+# A run whose rate of progress would leave it this many times short at the cap stops early.
+_HOPELESS = 5
 # A move that gives less than this share of its promised efficiency hands over to its fallback.
 _DISAPPOINTING = 0.25
 
 
 @dataclass(frozen=True)
 class Start:
-    """A tuned move and warm particles. `fallback` tunes a sturdier move from given particles."""
+    """A tuned move and warm particles. `fallback` tunes a sturdier move."""
 
     move: Move
     points: np.ndarray
-    fallback: "Callable[[np.ndarray], Start] | None" = None
+    fallback: "Callable[[], Start] | None" = None
 
 
 @dataclass(frozen=True)
@@ -46,33 +47,37 @@ class Run:
 
 
 class _Recorder:
+    """`iterations` counts from the end of warm-up, and `made` includes any discarded since."""
+
     def __init__(self, target: Target, start: Start, settings: Settings) -> None:
         self.target, self.move, self.points = target, start.move, start.points
         self.window = settings.window(start.points.size)
-        self.parts: collections.deque[np.ndarray] = collections.deque()
-        self.iterations, self.held, self.made, self.accepted, self.passes = 0, 0, 0, 0.0, 0.0
+        self.path = np.empty((0, *start.points.shape))
+        self.iterations, self.made, self.accepted, self.passes = 0, 0, 0.0, 0.0
 
     def advance_to(self, total: int, rng: np.random.Generator, workers: Workers) -> None:
-        for stretch in self.move.advance(self.target, self.points, total - self.iterations, rng):
+        added = total - self.iterations
+        earlier, length = self.path, min(len(self.path) + added, self.window or total)
+        self.path = np.empty((length, *self.points.shape))
+        self._write(earlier, end=length - added)
+        del earlier
+        for stretch in self.move.advance(self.target, self.points, added, rng):
             steps, self.points = len(stretch.path), stretch.path[-1]
-            found = self.target.parameters(stretch.path.reshape(-1, self.points.shape[1]))
-            self.parts.append(found.reshape(steps, len(self.points), -1))
-            self.iterations, self.held = self.iterations + steps, self.held + steps
-            self.made, self.passes = self.made + steps, self.passes + stretch.passes
+            self.iterations, self.made = self.iterations + steps, self.made + steps
             self.accepted += steps * stretch.acceptance
-            while self.window and self.held - len(self.parts[0]) >= self.window:
-                self.held -= len(self.parts.popleft())
+            self.passes += stretch.passes
+            found = self.target.parameters(stretch.path.reshape(-1, self.target.dimension))
+            self._write(found.reshape(stretch.path.shape), end=length - (total - self.iterations))
             note = f"{self.move.name}, acceptance {self.accepted / self.made:.2f}"
             workers.progress.update("Sampling", self.iterations / total, note)
 
-    def path(self) -> np.ndarray:
-        if len(self.parts) > 1:
-            self.parts = collections.deque([np.concatenate(self.parts)])
-        return self.parts[0]
+    def _write(self, part: np.ndarray, end: int) -> None:
+        if (kept := min(len(part), end)) > 0:
+            self.path[end - kept : end] = part[-kept:]
 
     def discard_early_half(self) -> None:
-        self.parts = collections.deque([self.path()[self.held // 2 :]])
-        self.iterations = self.held = len(self.parts[0])
+        self.path = self.path[len(self.path) // 2 :]
+        self.iterations = len(self.path)
 
 
 def sample(
@@ -82,31 +87,37 @@ def sample(
     budget = max(settings.ess, _ESS_FOR_R_HAT)
     most_draws = budget * max(LEAST_DRAWS_PER_ESS, DRAWS_PER_ESS_AND_DIMENSION * target.dimension)
     most_iterations = max(min(most_draws, MOST_STORED_VALUES // target.dimension) // count, 1)
-    # Draws that are nearly alike add to the cost of a check, and nothing to its result.
-    stride = max(1, int(0.15 / move.efficiency))
-    planned = max(1.04 * budget / (count * move.efficiency), _SHORTEST_RUN)
+    efficiency = move.efficiency
+    planned = max(1.04 * budget / (count * efficiency), _SHORTEST_RUN)
     while True:
         total = settings.it or min(2 * math.ceil(planned / 2), most_iterations)
         recorder.advance_to(total, rng, workers)
-        path = recorder.path()
-        judged = path[:: min(stride, max(1, len(path) // _SHORTEST_RUN))]
-        convergence = Convergence(diagnose(judged, workers), settings.ess)
+        convergence = Convergence(
+            diagnose(_thinned(recorder.path, efficiency), workers), settings.ess
+        )
         if convergence.is_reached:
             break
-        efficiency = convergence.share_of_ess * settings.ess / (len(path) * count)
+        efficiency = convergence.share_of_ess * settings.ess / (len(recorder.path) * count)
         if start.fallback and efficiency < _DISAPPOINTING * move.efficiency:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
-            return sample(target, start.fallback(recorder.points), settings, rng, workers)
-        spare_passes = PASSES_PER_ESS * budget - recorder.passes
-        if settings.it or recorder.made >= most_iterations or spare_passes <= 0:
+            return sample(target, start.fallback(), settings, rng, workers)
+        spent = max(recorder.made / most_iterations, recorder.passes / (PASSES_PER_ESS * budget))
+        if settings.it or spent >= 1 or spent > max(0.1, _HOPELESS * convergence.share_of_ess):
             break
-        planned = total * float(np.clip(1.08 / convergence.share_of_ess, 1.15, 3))
+        growth = (
+            np.clip(1.08 / convergence.share_of_ess, 1.15, 3) if convergence.groups_agree else 2
+        )
         if convergence.is_drifting:
             recorder.discard_early_half()
-        elif convergence.share_of_ess >= 1:
-            planned = 1.5 * total
-        affordable = spare_passes * recorder.made / max(recorder.passes, 1)
-        planned = min(planned, recorder.iterations + affordable + 1)
+        planned = min(
+            total * float(growth), recorder.iterations + recorder.made * (1 / spent - 1) + 1
+        )
+    path = recorder.path
     kept = path[-settings.saved_iterations :].copy() if settings.saved_iterations else path
     acceptance = recorder.accepted / recorder.made
     return Run(kept, recorder.iterations, convergence, acceptance, move, recorder.points)
+
+
+def _thinned(path: np.ndarray, efficiency: float) -> np.ndarray:
+    """Draws that are nearly alike add to the cost of a check, and nothing to its result."""
+    return path[:: max(1, min(int(0.1 / efficiency), len(path) // 100))]

@@ -16,7 +16,7 @@ from covey.sampling.pilot import Pilot, best_pilot
 from covey.sampling.run import Start
 from covey.sampling.target import Move, Target, gather
 
-_HMC_ACCEPTANCE = 0.8
+_HMC_ACCEPTANCE = 0.87
 # In sds: a little past a quarter turn, where means mix best for what tails can afford.
 _HMC_LENGTH = 1.75
 _MOST_ROUNDS = 12
@@ -42,14 +42,16 @@ class WarmUp:
         """For a target with one mode, of about the given shape."""
         self.workers.progress.update("Warming up", 0)
         pilot = best_pilot(self.target, shape, self.rng)
-        if move == "independence" or (
-            move == "auto" and pilot.is_promising(self.target, self.directions)
-        ):
+        if move in ("auto", "independence") and pilot.is_promising(self.target, self.directions):
             tuned, points = pilot.independence(self.target, self.particles, self.rng)
             return Start(
-                tuned, points, (lambda _: self._local(pilot, "hmc")) if move == "auto" else None
+                tuned, points, (lambda: self._local(pilot, move)) if move == "auto" else None
             )
-        return self._local(pilot, move)
+        if move != "independence":
+            return self._local(pilot, move)
+        # One t at the mode would miss a tail without any sign, so find the tails first.
+        explored = replace(self, particles=_EXPLORERS)._local(pilot, "hmc").points
+        return self.rugged([pilot.proposal.shape.fitted(explored, 1.0)], move)
 
     def rugged(self, guesses: list[Ellipsoid], move: str) -> Start:
         """For a target that may have mass in any of the `guesses`, of which the first is best."""

@@ -1,6 +1,7 @@
 """The Gaussian identity model, where the coefficients integrate out and draws are independent."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from covey.models.glm.laplace import Laplace
 from covey.models.glm.model import Glm
 from covey.models.glm.scale import Scale
 from covey.runtime.workers import slices
+from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.grid import Grid
 
 # The largest error in sigma's log density, far below any Monte Carlo error.
@@ -97,9 +99,22 @@ class LinearPosterior:
 
     def draw_points(self, laplace: Laplace, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent draws, in the coordinates of a stretched `ScaledPosterior` on `laplace`."""
-        axis = self.grid.quantile(rng.random(count))
+        return self._points_at(rng.random(count), laplace, rng)
+
+    def modes(self, laplace: Laplace, rng: np.random.Generator) -> list[Ellipsoid]:
+        """In the same coordinates, the shape of each mode. Prior and data in conflict make two."""
+        standard, ends = Ellipsoid.standard(len(self.basis) + 1), [0, *self.grid.valleys(), 1]
+        levels = (
+            rng.uniform(*pair, 200 + 10 * len(self.basis)) for pair in itertools.pairwise(ends)
+        )
+        return [standard.fitted(self._points_at(part, laplace, rng), 1e-3) for part in levels]
+
+    def _points_at(
+        self, levels: np.ndarray, laplace: Laplace, rng: np.random.Generator
+    ) -> np.ndarray:
+        axis = self.grid.quantile(levels)
         means, sds = self.conditional(np.append(axis, laplace.axis))
-        points = rng.standard_normal((count, len(self.basis) + 1))
+        points = rng.standard_normal((len(axis), len(self.basis) + 1))
         points[:, :-1] += (means[:-1] - means[-1]) / sds[:-1]
         points[:, -1] = (axis - laplace.axis) / laplace.axis_sd
         return points

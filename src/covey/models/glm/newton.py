@@ -11,6 +11,7 @@ from covey.backends.selection import Likelihood
 from covey.families import Outcome
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.model import Glm
+from covey.models.glm.triangle import upper_factor
 from covey.runtime.workers import Workers, row_blocks
 
 Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -36,7 +37,7 @@ class ModeSearch:
         stacked = np.vstack([triangle.factor, prior.root])
         wanted = np.concatenate([predictor * triangle.ones, prior.root @ prior.mean])
         width = stacked.shape[1]
-        factor = linalg.qr(np.column_stack([stacked, wanted]), mode="r")[0][:width]
+        factor = upper_factor(np.column_stack([stacked, wanted]))[:width]
         basis = linalg.lapack.dtrtri(factor[:, :width])[0]
         centres = np.array([basis @ factor[:, width], predictor * triangle.solve(triangle.ones)])
         return self.best_of(centres, basis)

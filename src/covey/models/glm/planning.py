@@ -50,7 +50,8 @@ def plan(
         draw = functools.partial(linear.draw_points, posterior.laplace)
         if move in ("auto", "direct"):
             return Plan(posterior, Start(Direct(draw), np.zeros((particles, model.dimension))))
-        guesses = _modes_of_sigma(draw(2000, rng))
+        if len(linear.grid.valleys()):
+            guesses = linear.modes(posterior.laplace, rng)
     elif model.scale is not None and not family.is_log_concave:
         found = survey(search, model.scale)
         guesses = found.guesses
@@ -62,18 +63,3 @@ def plan(
     if guesses:
         return Plan(posterior, warm_up.rugged(guesses, move))
     return Plan(posterior, warm_up.near_mode(Ellipsoid.standard(model.dimension), move))
-
-
-def _modes_of_sigma(points: np.ndarray) -> list[Ellipsoid]:
-    """A shape on each side of the widest gap in sigma's draws, if prior and data conflict so."""
-    points = points[np.argsort(points[:, -1])]
-    gaps = points[20:, -1] - points[:-20, -1]
-    lowest_before, lowest_after = (
-        np.minimum.accumulate(gaps),
-        np.minimum.accumulate(gaps[::-1])[::-1],
-    )
-    valley = gaps / np.maximum(lowest_before, lowest_after)
-    if valley.max() < 8:
-        return []
-    standard = Ellipsoid.standard(points.shape[1])
-    return [standard.fitted(side, 1.0) for side in np.split(points, [int(valley.argmax()) + 10])]

@@ -70,6 +70,10 @@ def triangle_of(
     return Triangle(rows, whole[:rank, :width], pivots, ones, projected[:rank], residual)
 
 
+def upper_factor(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def _by_gram(matrix: np.ndarray, extras: list[np.ndarray], workers: Workers) -> np.ndarray | None:
     width = matrix.shape[1]
 
@@ -93,15 +97,15 @@ def _by_gram(matrix: np.ndarray, extras: list[np.ndarray], workers: Workers) -> 
 
 def _by_householder(matrix: np.ndarray, extras: list[np.ndarray], workers: Workers) -> np.ndarray:
     def reduced(rows: slice) -> np.ndarray:
-        return np.linalg.qr(np.column_stack([matrix[rows], *(e[rows] for e in extras)]), mode="r")
+        return upper_factor(np.column_stack([matrix[rows], *(extra[rows] for extra in extras)]))
 
     # Merged in pairs, as in a tree, so that rounding error hardly grows with the number of rows.
     pending: list[np.ndarray] = []
     for count, part in enumerate(workers.map(reduced, row_blocks(*matrix.shape)), start=1):
         pending.append(part)
         for _ in range((count & -count).bit_length() - 1):
-            pending.append(np.linalg.qr(np.vstack([pending.pop(), pending.pop()]), mode="r"))
-    return pending[0] if len(pending) == 1 else np.linalg.qr(np.vstack(pending), mode="r")
+            pending.append(upper_factor(np.vstack([pending.pop(), pending.pop()])))
+    return pending[0] if len(pending) == 1 else upper_factor(np.vstack(pending))
 
 
 def _echelon(whole: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,183 @@
+"""Formulas as R users write them give R's model, or a message that says what to write."""
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+
+import covey
+from covey.formula.design import build_design
+from covey.runtime.workers import working
+
+DATA = pd.DataFrame(
+    {
+        "y": [2.0, 3.5, 1.0, 6.0, 4.0, 2.5],
+        "x": [1, 2, 3, 4, 5, 7],
+        "z": [0.5, 0.1, 2.0, 1.5, 0.7, 3.0],
+        "g": list("abcabc"),
+        "h": list("uuuvvv"),
+    }
+)
+
+
+def design(formula, data=DATA):
+    with working() as workers:
+        return build_design(formula, data, workers, reserved=[])
+
+
+def column(formula, data=DATA):
+    return design(formula, data).matrix[:, -1].tolist()
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "g * h + x",
+        "0 + g + h",
+        "g:h",
+        "z:g - 1",
+        "g / z",
+        "(x + g + h)**2",
+        "C(x) + z",
+        "C(g, contr.sum) * z",
+        "C(g, contr.poly) + C(h, Treatment('v'))",
+        "C(g, levels=['c', 'a', 'b']):h",
+        "poly(x, 2):g + scale(z)",
+        "bs(z, df=4) + center(x)",
+        "cr(z, df=3)",
+        "np.log(z) + I(x * z) + {x / 2}",
+        "I((x > 2) & (z < 2)) + C(x > 3)",
+    ],
+)
+def test_the_matrix_and_its_names_are_formulaics(right):
+    ours, theirs = design(f"y ~ {right}"), formulaic.model_matrix(right, DATA)
+    assert ours.names == list(theirs.columns)
+    np.testing.assert_allclose(ours.matrix, theirs.to_numpy(float), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("term", "values"),
+    [
+        ("I(x^2)", DATA.x**2),
+        ("I(2*x^2 + 1)", 2 * DATA.x**2 + 1),
+        ("I(-x^2)", -(DATA.x**2)),
+        ("I(x**-1)", 1 / DATA.x),
+        ("sqrt(z)", DATA.z**0.5),
+        ("log1p(z)", np.log(1 + DATA.z)),
+        ("log(z, base=2)", np.log2(DATA.z)),
+        ("exp10(z)", 10**DATA.z),
+        ("poly(x, 2, raw=TRUE)", DATA.x**2),
+        ("I((x > 1) + (z > 1))", [0, 1, 2, 2, 1, 2]),
+        ("I(x > 1 & z < 1 | g == 'c')", [0, 1, 1, 0, 1, 1]),
+        ("I(!x > 2)", [1, 1, 0, 0, 0, 0]),
+        ("I(g %in% c('a', 'b'))", [1, 1, 0, 1, 1, 0]),
+        ("I(x %% 2)", [1, 0, 1, 0, 1, 1]),
+        ("ifelse(h == 'u', z, 0)", [0.5, 0.1, 2, 0, 0, 0]),
+        ("I(x - mean(x))", DATA.x - DATA.x.mean()),
+    ],
+)
+def test_r_arithmetic(term, values):
+    np.testing.assert_allclose(column(f"y ~ {term}"), values)
+
+
+def test_r_spellings_of_factors():
+    assert design("y ~ as.factor(x)").names[1] == "as.factor(x)[T.2]"
+    assert design("y ~ factor(x %/% 4)").names[1] == "factor(x // 4)[T.1]"
+    assert column("y ~ relevel(factor(h), ref='v')") == [1, 1, 1, 0, 0, 0]
+    assert design("y ~ (x + h)^2").names == ["Intercept", "x", "h[T.v]", "x:h[T.v]"]
+
+
+def test_integers_do_not_overflow():
+    small = {"y": [1, 2], "a": np.int8([100, 1]), "b": np.int8([2, 1]), "f": [True, False]}
+    assert column("y ~ a:b", small) == [200, 1]
+    assert column("y ~ I(f + f)", small) == [2, 0]
+    assert column("y ~ a:b", {"y": [1], "a": np.int32([50000]), "b": np.int32([50000])}) == [2.5e9]
+    assert column("y ~ I(a**3)", {"y": [1], "a": [3_000_000]}) == [2.7e19]
+
+
+@pytest.mark.parametrize("left", ["y - x", "1 - y", "y / x", "y + x", "log(y)", "y^2"])
+def test_the_left_side_is_one_expression(left):
+    (response,) = design(f"{left} ~ g").response.columns
+    np.testing.assert_allclose(response, DATA.eval(left.replace("^", "**")))
+
+
+def test_offsets_add_up_and_have_no_coefficient():
+    found = design("y ~ offset(log(z)) + h + offset(-x)")
+    assert found.names == ["Intercept", "h[T.v]"]
+    np.testing.assert_allclose(found.offset, np.log(DATA.z) - DATA.x)
+
+
+@pytest.mark.parametrize(
+    ("name", "term", "label"),
+    [
+        ("Sepal.Length", "Sepal.Length", "Sepal.Length"),
+        ("Sepal.Length", "sqrt(Sepal.Length)", "sqrt(Sepal.Length)"),
+        ("body mass", "`body mass`", "body mass"),
+        ("body mass", "sqrt(`body mass`)", "sqrt(`body mass`)"),
+        ("body mass", "Q('body mass')", "Q('body mass')"),
+        ("a-b", "`a-b`", "a-b"),
+        ("class", "sqrt(class)", "sqrt(class)"),
+        ("class", "sqrt(`class`)", "sqrt(`class`)"),
+        ("sqrt", "sqrt(sqrt)", "sqrt(sqrt)"),
+        ("offset", "offset", "offset"),
+        ("größe", "größe", "größe"),
+        ("\ufeffage ", "age", "age"),
+        (7, ".", "7"),
+    ],
+)
+def test_awkward_column_names(name, term, label):
+    found = design(f"y ~ {term}", {"y": [1, 2], name: [0, 1]})
+    assert found.names == ["Intercept", label]
+    assert found.matrix[:, 1].tolist() == [0, 1]
+
+
+def test_a_column_may_be_named_like_a_function():
+    assert design("y ~ C(h) + C", DATA.assign(C=DATA.z)).names[1:] == ["C(h)[T.v]", "C"]
+
+
+def test_the_dot_leaves_out_the_responses_columns():
+    data = DATA.rename(columns={"y": "Sepal.Length"}).assign(h=[None] * 6)
+    assert design("log(`Sepal.Length`) ~ . - g - h", data).names == ["Intercept", "x", "z"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x^2", r"I\(x\^2\)"),
+        ("y ~ x**2", r"I\(x\^2\)"),
+        ("y ~ log(x)^2", r"I\(log\(x\)\^2\)"),
+        ("y ~ x + (1|g)", "Random effects"),
+        ("y ~ x | g", "Random effects"),
+        ("y ~ . - gg", "'gg', which is not a column.*'g'"),
+        ("y ~ DATA", "'DATA', which is not a column"),
+        ("y ~ I(x * DATA)", "'DATA', which is not a column"),
+        ("y ~ sqr(x)", "'sqr'.*Did you mean 'sqrt'"),
+        ("y ~ x-z", "backticks"),
+        ("y ~ Intercept", "'Intercept' would stand for two"),
+        ("y ~ sigma2", "'sigma2' would stand for two"),
+        ("y ~ iter", "'iter' would stand for two"),
+        ("y ~ log(x - 1)", r"log\(x - 1\) must be finite, but is -inf in row 0"),
+        ("y ~ log(x - 2):g", r"log\(x - 2\) must be finite, but is nan in row 0"),
+        ("y ~ offset(log(7 - x))", r"offset\(log\(7 - x\)\) must be finite.*row 5"),
+        ("log(y - 1) ~ x", r"log\(y - 1\) must be finite.*row 2"),
+        ("y ~ offset(x):g", "offset must be a term of its own"),
+        ("y ~ z - offset(x)", r"offset\(-x\)"),
+        ("y ~ y + x", "also a predictor"),
+        ("y ~ 2*x", r"I\(\)|Cannot read"),
+        ("y ~ log(g)", r"Cannot compute log\(g\)"),
+        ("y ~ C(g, levels=['a', 'b'])", "leaves out 'c'"),
+        ("y ~ relevel(g, 'd')", "no level 'd'"),
+        ("y ~ cbind(x, z)", "only be the response"),
+        ("cbind(x, z, y) ~ 1", "two parts"),
+        ("y ~ 0", "no coefficients"),
+        ("y ~ (x + z", "brackets"),
+        ("y ~ x +", "Cannot read"),
+        ("y ~ x z", "Cannot read"),
+        ("x + z", "response ~ predictors"),
+        ("~ x", "response ~ predictors"),
+    ],
+)
+def test_a_formula_that_would_be_misread_is_refused(formula, message):
+    data = DATA.assign(**dict.fromkeys(["x-z", "Intercept", "sigma2", "iter"], DATA.z))
+    with pytest.raises(ValueError, match=message):
+        covey.glm_cmcmc(formula, data)

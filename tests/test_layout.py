@@ -1,0 +1,46 @@
+"""Imports run one way, as docs/architecture.md lays out."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import covey
+
+PACKAGE = Path(covey.__file__).parent
+LAYERS = [
+    ["__init__"],
+    ["models"],
+    ["results"],
+    ["formula", "sampling", "backends"],
+    ["families", "priors"],
+    ["compiled", "runtime"],
+    ["errors"],
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+ONLY_IMPORTED_BY = {"numba": "compiled", "llvmlite": "compiled", "formulaic": "formula"}
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", DEPTH)
+def test_imports_run_one_way(layer):
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        for root, *rest in imported_modules(path):
+            assert ONLY_IMPORTED_BY.get(root, layer) == layer, path
+            if root == "covey":
+                assert rest[0] == layer or DEPTH[rest[0]] > DEPTH[layer], path
+            if root == "covey" and layer == rest[0] == "models":
+                assert rest[1] == path.relative_to(PACKAGE).parts[1], path
+
+
+def test_every_module_has_a_layer():
+    assert {
+        path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")
+    } == set(DEPTH)
