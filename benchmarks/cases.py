@@ -1,5 +1,6 @@
 """The models that the benchmarks fit: simulated ones, and two data sets that statsmodels ships."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ class Case:
     family: covey.Family
     data: pd.DataFrame
 
-    @property
+    @functools.cached_property
     def formula(self):
         return "y ~ " + " + ".join(self.data.columns.drop("y"))
 

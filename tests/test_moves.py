@@ -23,7 +23,8 @@ from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
 TARGET = Skewed()
 # Deliberately a poor fit, so that the acceptance step has work to do.
 SHAPE = Ellipsoid(np.array([0.2, 1.6, 1.0]), np.diag([0.9, 0.8, 0.7]))
-NARROW, BROAD = (Ellipsoid(SHAPE.centre + 0.5, size * SHAPE.root) for size in (0.3, 2.0))
+NARROW = Ellipsoid(SHAPE.centre - 0.3, 0.3 * SHAPE.root)
+BROAD = Ellipsoid(SHAPE.centre + np.array([3, 3, -3]), SHAPE.root)
 JUMPS = JumpAndWalk(Mixture.even([NARROW, BROAD]), repeats=2)
 MOVES = {
     "random_walk": random_walk.RandomWalk(SHAPE, covit=2),

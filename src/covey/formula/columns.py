@@ -23,7 +23,11 @@ _DATES = (datetime.date, datetime.time, datetime.timedelta, pd.Period, np.dateti
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 
 
-def normalise(name: str, column: pd.Series) -> pd.Series:
+# A NumPy array or a pandas extension array: a Series would cost more than a small fit's sampling.
+Column = Any
+
+
+def normalise(name: str, column: pd.Series) -> Column:
     """The column by position, as numbers, truth values, dates, declared levels or text.
 
     Declared levels become an ordered categorical and text an unordered one, in sorted order.
@@ -31,23 +35,23 @@ def normalise(name: str, column: pd.Series) -> pd.Series:
     """
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return pd.Series(_without_blanks(column.values).as_ordered())
+        return _without_blanks(column.array).as_ordered()
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufMm":
+        return column.to_numpy()
     if types.is_complex_dtype(dtype):
         raise TypeError(f"Column {name!r} holds complex numbers.")
-    if isinstance(dtype, np.dtype) and dtype.kind in "biufMm":
-        return pd.Series(column.to_numpy(), copy=False)
     if types.is_bool_dtype(dtype):
-        return pd.Series(pd.array(column.to_numpy(dtype=object, na_value=None), dtype="boolean"))
+        return pd.array(column.to_numpy(dtype=object, na_value=None), dtype="boolean")
     if types.is_integer_dtype(dtype):
-        return pd.Series(column.array).astype("Int64")
+        return column.astype("Int64").array
     if types.is_float_dtype(dtype):
-        return pd.Series(column.to_numpy(dtype=float, na_value=np.nan), copy=False)
+        return column.to_numpy(dtype=float, na_value=np.nan)
     if dtype.kind in "Mm":
-        return pd.Series(column.array)
+        return column.array
     return _from_objects(name, column)
 
 
-def _from_objects(name: str, column: pd.Series) -> pd.Series:
+def _from_objects(name: str, column: pd.Series) -> Column:
     try:
         codes, found = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
@@ -63,9 +67,9 @@ def _from_objects(name: str, column: pd.Series) -> pd.Series:
             values = pd.array([v if v is None else int(v) for v in distinct], dtype="Int64")
         else:
             values = np.array([np.nan if value is None else float(value) for value in distinct])
-        return pd.Series(pd.api.extensions.take(values, codes, allow_fill=True))
+        return pd.api.extensions.take(values, codes, allow_fill=True)
     if all(isinstance(value, _DATES) for value in present):
-        return pd.Series(np.array([*distinct, None], dtype=object)[codes])
+        return np.array([*distinct, None], dtype=object)[codes]
     labels = [None if value is None else str(value) for value in distinct]
     written = {label for label in labels if label is not None}
     if len({label.strip() for label in written}) == len(written):
@@ -73,7 +77,7 @@ def _from_objects(name: str, column: pd.Series) -> pd.Series:
     levels = sorted({label for label in labels if label is not None})
     positions = {level: position for position, level in enumerate(levels)}
     recoded = np.array([-1 if label is None else positions[label] for label in labels] + [-1])
-    return pd.Series(pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype=object)))
+    return pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype=object))
 
 
 def _is_blank(value: Any) -> bool:
@@ -85,23 +89,21 @@ def _without_blanks(values: pd.Categorical) -> pd.Categorical:
     return values.remove_categories(blanks) if blanks else values
 
 
-def as_stored(column: pd.Series) -> pd.Series:
+def as_stored(column: Column) -> Column:
     """A complete column with its own type of value, so that its levels print as they were typed."""
     if isinstance(column.dtype, pd.BooleanDtype | pd.Int64Dtype):
-        return pd.Series(column.to_numpy(dtype=column.dtype.numpy_dtype), copy=False)
+        return column.to_numpy(dtype=column.dtype.numpy_dtype)
     return column
 
 
-def as_variable(name: str, column: pd.Series) -> pd.Series:
+def as_variable(name: str, column: Column) -> Column:
     """A complete column as float64, or as levels that are surely meant as levels."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         if not column.dtype.ordered:
-            _check_text(name, column.values)
-        return column
-    if column.dtype == np.float64:
+            _check_text(name, column)
         return column
     if column.dtype.kind in "biuf":
-        return pd.Series(column.to_numpy(dtype=float), copy=False)
+        return np.asarray(as_stored(column), dtype=float)
     raise ValueError(_dates_message(name))
 
 

@@ -52,13 +52,16 @@ class Evaluator:
         if expression.is_lookup:
             return variables[expression.code]
         try:
-            names = NAMESPACE | _HELPERS | variables
+            series = {alias: pd.Series(values, copy=False) for alias, values in variables.items()}
+            names = NAMESPACE | _HELPERS | series
             return stateful_eval(_with_r_semantics(expression.code), names, None, self.state, None)
         except Exception as error:
             raise ValueError(f"Cannot compute {expression.label}: {error}") from error
 
     def classify(self, expression: Expression, value: Any) -> Numbers | Levels:
         label = expression.label
+        if type(value) is np.ndarray and value.ndim == 1 and value.dtype == float:
+            return Numbers({label: self.numbers(label, value)})
         if isinstance(value, FactorValues):
             value = as_columns(value)
         if isinstance(value, pd.DataFrame) or (isinstance(value, np.ndarray) and value.ndim == 2):

@@ -1,6 +1,7 @@
 """A formula's parts: the response, the terms and the offsets."""
 
 import ast
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
 
     try:
         response = expression(ast.unparse(ast.parse(left, mode="eval")))
-        parsed = formulaic.Formula(right)
+        parsed = _parsed_terms(right)
     except (FormulaicError, SyntaxError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error).partition("\n")[0]
         raise ValueError(f"Cannot read the formula {text!r}: {speller.label(reason)}") from None
@@ -79,6 +80,12 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
     if any(factor.code == response.code for term in terms for factor in term):
         raise ValueError(f"The response {response.label!r} is also a predictor.")
     return Formula(" ".join(text.split()), response, terms, offsets)
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed_terms(right: str) -> formulaic.Formula:
+    """Cached for simulations and bootstraps, where parsing would be a tenth of each small fit."""
+    return formulaic.Formula(right)
 
 
 def _offset_argument(code: str) -> str | None:

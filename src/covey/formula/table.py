@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import listed
-from covey.formula.columns import normalise
+from covey.formula.columns import Column, normalise
 
 _PADDING = " \t\r\n\xa0\ufeff"
 
@@ -59,7 +59,7 @@ class Table:
 class Columns:
     """Normalised columns, indexed by position, and the rows that they came from."""
 
-    values: dict[str, pd.Series]
+    values: dict[str, Column]
     index: pd.Index
     kept: np.ndarray | None = None
 
@@ -79,7 +79,7 @@ class Columns:
         incomplete = np.zeros(len(self), dtype=bool)
         counts = {}
         for name, column in self.values.items():
-            missing = pd.isna(column.array)
+            missing = pd.isna(column)
             if missing.any():
                 counts[name] = int(missing.sum())
                 incomplete |= missing
@@ -87,7 +87,7 @@ class Columns:
             return self, counts
         kept = np.flatnonzero(~incomplete)
         values = {
-            name: pd.Series(column.array[kept], copy=False) for name, column in self.values.items()
+            name: column[kept] for name, column in self.values.items()
         }
         return Columns(values, self.index, kept), counts
 

@@ -45,11 +45,12 @@ class Fit:
     def draws(self) -> pd.DataFrame:
         """One row for each draw: `iter` and `particle`, both from 1, then the parameters."""
         kept, particles, _ = self._path.shape
-        frame = pd.DataFrame(self._flat, columns=self._names, copy=True)
         numbers = np.arange(self._iterations - kept, self._iterations) + 1
-        frame.insert(0, "particle", np.tile(np.arange(1, particles + 1), kept))
-        frame.insert(0, "iter", np.repeat(numbers, particles))
-        return frame
+        columns = {
+            "iter": np.repeat(numbers, particles),
+            "particle": np.tile(np.arange(1, particles + 1), kept),
+        }
+        return pd.DataFrame(columns | dict(zip(self._names, self._flat.T, strict=True)))
 
     def coef(self) -> pd.Series:
         """The posterior mean of each coefficient."""
