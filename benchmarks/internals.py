@@ -59,7 +59,8 @@ def threads(move):
 
     one, two = seconds(1), seconds(2)
     print(
-        f"100,000 x 20, move={move!r}: {one:.3f} s on one thread, {two:.3f} s on two: {one / two:.2f}x."
+        f"100,000 x 20, move={move!r}: {one:.3f} s on one thread, "
+        f"{two:.3f} s on two: {one / two:.2f}x."
     )
 
 
@@ -77,7 +78,8 @@ def start_up():
     with tempfile.TemporaryDirectory() as empty:
         first = seconds("Covey", NUMBA_CACHE_DIR=empty)
     print(
-        f"New process and a small fit: Covey {ours:.2f} s, statsmodels {theirs:.2f} s. First ever: {first:.2f} s."
+        f"New process and a small fit: Covey {ours:.2f} s, statsmodels {theirs:.2f} s. "
+        f"First ever: {first:.2f} s."
     )
 
 
@@ -85,4 +87,5 @@ if __name__ == "__main__":
     print(machine())
     fused_loop()
     threads("auto")
+    threads("independence")
     start_up()

@@ -108,7 +108,7 @@ def test_a_bad_argument(options, message):
 def test_an_unknown_link_and_a_key_for_a_family_with_no_scale():
     with pytest.raises(ValueError, match="link must be one of 'logit', 'probit'"):
         covey.binomial("cloglog")
-    with pytest.raises(ValueError, match="poisson family. It takes no keys"):
+    with pytest.raises(ValueError, match=r"poisson family\. It takes no keys"):
         covey.glm_cmcmc("x ~ y", DATA, "poisson", prior_override={"sigma_upper": 1})
 
 

@@ -50,7 +50,7 @@ def test_labels_stay_text(data):
     assert "\x1b" not in str(fit)
 
 
-@pytest.mark.parametrize("move", ["auto", "hmc"])
+@pytest.mark.parametrize("move", ["thinning", "hmc"])
 def test_a_seed_gives_the_same_draws_whatever_the_threads(move):
     rng = np.random.default_rng(2)
     data = {"y": rng.poisson(2, 20_000), "x": rng.normal(size=20_000)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import covey
 from covey.backends.cpu import CpuLikelihood
@@ -50,9 +50,9 @@ def expected(outcome, eta):
     return stats.norm.logpdf(y, mean) - stats.norm.logpdf(0), (y - mean) * growth
 
 
-def check(outcome, design, coefficients, threads=1):
+def check(outcome, design, coefficients, threads=1, form=np.asarray):
     workers = Workers(threads)
-    likelihood = CpuLikelihood(design, rows_of(outcome), workers)
+    likelihood = CpuLikelihood(form(design), rows_of(outcome), workers)
     values, gradients = likelihood.values_and_gradients(coefficients)
     only_values = likelihood.values(coefficients)
     workers.close()
@@ -77,6 +77,14 @@ def test_awkward_sizes(family, counts, shape):
     coefficients = rng.normal(0, 0.2, (particles, width))
     coefficients[:, 0] += 2
     check(outcome_of(family, counts, rows, rng), design, coefficients)
+
+
+@every_kind
+def test_a_sparse_design(family, counts):
+    rng = np.random.default_rng(6)
+    design = rng.random((6300, 30)) * (rng.random((6300, 30)) < 0.1)
+    outcome = outcome_of(family, counts, len(design), rng)
+    check(outcome, design, rng.random((20, 30)), form=sparse.csr_array)
 
 
 @every_kind

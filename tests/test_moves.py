@@ -5,7 +5,7 @@ import pytest
 from invariance import Skewed, worst_departure
 
 import covey
-from covey.backends.selection import cpu_likelihood
+from covey.backends.cpu import CpuLikelihood
 from covey.families import Outcome
 from covey.formula.design import build_design
 from covey.models.glm.linear import LinearPosterior
@@ -85,7 +85,7 @@ def model_of(family, override, workers):
     design = build_design("y ~ x", data, workers, reserved=[])
     outcome = Outcome(family, data["y"])
     model = settle(design, outcome, 0.5, 0.3, override, workers)
-    return model, cpu_likelihood(design.matrix, outcome, workers)
+    return model, CpuLikelihood(model.matrix, model.rows, workers)
 
 
 @pytest.mark.parametrize("planted", [False, True])

@@ -11,7 +11,7 @@ from covey.sampling.grid import Grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
 
-MOVES = ["auto", "independence", "hmc", "random_walk"]
+MOVES = ["auto", "thinning", "independence", "hmc", "random_walk"]
 SIGMA_PRIORS = [
     {"sigma_prior": "uniform_sigma2", "sigma2_lower": 0.2, "sigma2_upper": 1.5, "sigma2_init": 1},
     {"sigma_prior": "uniform_sigma", "sigma_lower": 0.1, "sigma_upper": 0.7},

@@ -1,4 +1,4 @@
-"""Posteriors by quadrature, from densities written with SciPy alone, and ways to compare with them."""
+"""Posteriors by quadrature, from densities written with SciPy alone."""
 
 import numpy as np
 from scipy import optimize, special, stats

@@ -130,6 +130,20 @@ class Outcome:
         mean = np.exp(np.minimum(eta, 300))
         return (y - mean, mean) if name == "poisson" else ((y - mean) * mean, mean**2)
 
+    def third_derivative_bound(
+        self, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
+    ) -> np.ndarray:
+        """A bound on the size of each row's third derivative within `reach` of `eta`.
+
+        For the binomial, Poisson and Gamma families. docs/thinning.md derives it.
+        """
+        trials = 1.0 if self.trials is None else self.trials
+        if self.family.link == "probit":
+            successes = self.y * _probit_third_bound(eta - reach)
+            return successes + (trials - self.y) * _probit_third_bound(-eta - reach)
+        grown = curvatures * np.exp(reach)
+        return np.minimum(grown, trials / (6 * 3**0.5)) if self.family.link == "logit" else grown
+
     def constant_predictor(self) -> float:
         """About the intercept of a fit with no other term, and finite even with no events."""
         y, name, link = self.y, self.family.name, self.family.link
@@ -156,6 +170,14 @@ def _log_sum_exp(values: np.ndarray) -> float:
 def _probit_derivatives(margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     hazard = math.sqrt(2 / math.pi) / special.erfcx(-margin / math.sqrt(2))
     return hazard, np.clip(hazard * (hazard + margin), 0, 1)
+
+
+def _probit_third_bound(least_margin: np.ndarray) -> np.ndarray:
+    bound = np.full(len(least_margin), 0.3)
+    if (far := least_margin > 2).any():
+        squares = np.square(least_margin[far])
+        bound[far] = squares * np.exp(-squares / 2) / math.sqrt(2 * math.pi)
+    return bound
 
 
 def check_outcome(

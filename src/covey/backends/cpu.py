@@ -1,6 +1,7 @@
 """The GLM likelihood on CPU threads."""
 
 import numpy as np
+from scipy import sparse
 
 from covey.backends.rows import Rows
 from covey.compiled.lanes import WIDTH
@@ -13,14 +14,16 @@ _BLOCK_ROWS = 128 * TILE_ROWS
 _COEFFICIENTS_PER_TASK = 2**14
 # In multiplications: about ten times the cost of handing a task to a thread.
 _LEAST_WORK_PER_TASK = 2e6
+_NO_INDICES = np.zeros(0, dtype=np.int32)
 
 
 class CpuLikelihood:
     name = "cpu"
 
-    def __init__(self, design: np.ndarray, rows: Rows, workers: Workers) -> None:
+    def __init__(self, design: np.ndarray | sparse.csr_array, rows: Rows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
-        self.cost = float(design.shape[0] * (design.shape[1] + 12))
+        self._is_sparse = not isinstance(design, np.ndarray)
+        self.cost = float(design.size * (3 if self._is_sparse else 1) + 12 * design.shape[0])
 
     def values(self, coefficients: np.ndarray) -> np.ndarray:
         return self._evaluate(coefficients, with_gradient=False)[0]
@@ -32,7 +35,7 @@ class CpuLikelihood:
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         count, width = coefficients.shape
-        loop, rows = likelihood_loop(self._rows.kind, with_gradient), self._rows
+        loop, rows = likelihood_loop(self._rows.kind, with_gradient, self._is_sparse), self._rows
         packed = _pack(coefficients)
         gradient_width = width * WIDTH if with_gradient else 0
 
@@ -42,7 +45,7 @@ class CpuLikelihood:
             gradients = _aligned_zeros(len(values), gradient_width)
             response = rows.shift[block], rows.first[block], rows.second[block]
             tile = _aligned_zeros(1, TILE_ROWS * WIDTH)[0]
-            loop(self._design[block].ravel(), *response, packed[lanes], values, gradients, tile)
+            loop(*self._part(block), *response, packed[lanes], values, gradients, tile)
             return values, gradients
 
         pieces = self._pieces(len(packed))
@@ -55,8 +58,14 @@ class CpuLikelihood:
             gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
         return values.ravel()[:count], gradients[:count]
 
+    def _part(self, block: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        design = self._design
+        if isinstance(design, np.ndarray):
+            return design[block].ravel(), _NO_INDICES, _NO_INDICES
+        return design.data, design.indptr[block.start : block.stop + 1], design.indices
+
     def _pieces(self, lane_count: int) -> list[tuple[slice, slice]]:
-        blocks = slices(len(self._design), _BLOCK_ROWS)
+        blocks = slices(self._design.shape[0], _BLOCK_ROWS)
         shares = min(
             self._workers.threads, int(self.cost * lane_count * WIDTH / _LEAST_WORK_PER_TASK)
         )

@@ -4,11 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from covey.backends.cpu import CpuLikelihood
-from covey.backends.rows import rows_of
 from covey.errors import check_choice
-from covey.families import Outcome
-from covey.runtime.workers import Workers
 
 
 class Likelihood(Protocol):
@@ -28,7 +24,3 @@ class Likelihood(Protocol):
 def check_backend(backend: str) -> None:
     if check_choice("backend", backend, ("auto", "cpu", "cuda")) == "cuda":
         raise ValueError("This release of Covey has no CUDA back end. Use backend='cpu'.")
-
-
-def cpu_likelihood(design: np.ndarray, outcome: Outcome, workers: Workers) -> Likelihood:
-    return CpuLikelihood(design, rows_of(outcome), workers)

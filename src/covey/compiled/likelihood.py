@@ -45,12 +45,43 @@ def _add_product(
         store(out, third * WIDTH, total_3)
 
 
+@inlined
+def _add_sparse_product(
+    values: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    vectors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(starts) - 1):
+        total = load(out, row * WIDTH)
+        for entry in range(starts[row], starts[row + 1]):
+            total = total + load(vectors, columns[entry] * WIDTH) * load_one(values, entry)
+        store(out, row * WIDTH, total)
+
+
+@inlined
+def _add_sparse_transposed_product(
+    values: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    vectors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(starts) - 1):
+        vector = load(vectors, row * WIDTH)
+        for entry in range(starts[row], starts[row + 1]):
+            place = columns[entry] * WIDTH
+            store(out, place, load(out, place) + vector * load_one(values, entry))
+
+
 @functools.cache
-def likelihood_loop(kind: str, with_gradient: bool) -> Callable[..., None]:
+def likelihood_loop(kind: str, with_gradient: bool, sparse: bool) -> Callable[..., None]:
     """The loop for one entry of `ROWS`, compiled when it is first called.
 
-    It takes the design (n * p, flat), each row's shift of the linear predictor and two response
-    numbers (n each), and the coefficients of blocks of WIDTH particles (blocks, p * WIDTH). It
+    It takes the design (n * p, flat; or, if `sparse`, the values, row starts and columns of its
+    compressed rows), each row's shift of the linear predictor and two response numbers (n each),
+    and the coefficients of blocks of WIDTH particles (blocks, p * WIDTH). It
     adds to `values` (blocks, WIDTH) and, if asked for, `gradients` (blocks, p * WIDTH).
     """
     row_likelihood, factor_sign = ROWS[kind]
@@ -58,6 +89,8 @@ def likelihood_loop(kind: str, with_gradient: bool) -> Callable[..., None]:
 
     def loop(
         design: np.ndarray,
+        starts: np.ndarray,
+        columns: np.ndarray,
         shift: np.ndarray,
         first: np.ndarray,
         second: np.ndarray,
@@ -73,9 +106,14 @@ def likelihood_loop(kind: str, with_gradient: bool) -> Callable[..., None]:
             for block in range(len(coefficients)):
                 for row in range(rows):
                     store(tile, row * WIDTH, load_one(shift, top + row))
-                _add_product(
-                    design, (top * width, width, 1), (rows, width), coefficients[block], tile
-                )
+                if sparse:
+                    _add_sparse_product(
+                        design, starts[top : top + rows + 1], columns, coefficients[block], tile
+                    )
+                else:
+                    _add_product(
+                        design, (top * width, width, 1), (rows, width), coefficients[block], tile
+                    )
                 total, product = fill(0.0), fill(1.0)
                 for row in range(rows):
                     value, factor, slope = row_likelihood(
@@ -89,11 +127,15 @@ def likelihood_loop(kind: str, with_gradient: bool) -> Callable[..., None]:
                 if factor_sign:
                     total = total + factor_sign * maths.log(product)
                 store(values, block * WIDTH, load(values, block * WIDTH) + total)
-                if with_gradient:
+                if with_gradient and sparse:
+                    _add_sparse_transposed_product(
+                        design, starts[top : top + rows + 1], columns, tile, gradients[block]
+                    )
+                elif with_gradient:
                     _add_product(
                         design, (top * width, 1, width), (width, rows), tile, gradients[block]
                     )
 
     # Loops with one name would share a cache index, which parallel processes can corrupt.
-    loop.__qualname__ = f"{kind}_{'gradient' if with_gradient else 'value'}"
+    loop.__qualname__ = f"{kind}_{'gradient' if with_gradient else 'value'}{'_sparse' * sparse}"
     return compile_loop(loop)

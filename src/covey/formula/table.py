@@ -86,9 +86,7 @@ class Columns:
         if not counts:
             return self, counts
         kept = np.flatnonzero(~incomplete)
-        values = {
-            name: column[kept] for name, column in self.values.items()
-        }
+        values = {name: column[kept] for name, column in self.values.items()}
         return Columns(values, self.index, kept), counts
 
 

@@ -12,9 +12,9 @@ from covey.sampling.target import Target, nan_as_impossible
 _GOOD_ENOUGH = 0.9
 _LEAST_EFFICIENCY = 0.6
 _MOST_REFINEMENTS = 3
-_PROBE_DISTANCE = 4.0
+PROBE_DISTANCE = 4.0
 # A tail with more log weight than this would be proposed too rarely for a run to notice it.
-_MOST_TAIL_EXCESS = 2.2
+MOST_TAIL_EXCESS = 2.2
 _BURN_IN = 6
 
 
@@ -42,12 +42,10 @@ class Pilot:
         """Whether its weights are even, and stay so far out along each row of `directions`."""
         if not self.efficiency >= _LEAST_EFFICIENCY:
             return False
-        shape, freedom = self.proposal.shape, self.proposal.freedom
-        standard = directions @ shape.root
-        standard *= _PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
-        values = target.log_density(shape.place(np.vstack([0 * standard[:1], standard, -standard])))
-        proposal_drop = (freedom + 1) / 2 * np.log1p(_PROBE_DISTANCE**2 / freedom)
-        return not (values[1:] - values[0] + proposal_drop > _MOST_TAIL_EXCESS).any()
+        freedom = self.proposal.freedom
+        values = target.log_density(probes(self.proposal.shape, directions))
+        proposal_drop = (freedom + 1) / 2 * np.log1p(PROBE_DISTANCE**2 / freedom)
+        return not (values[1:] - values[0] + proposal_drop > MOST_TAIL_EXCESS).any()
 
     def group_starts(self, particles: int, rng: np.random.Generator) -> np.ndarray:
         """For each particle, the index of its group's point: distinct ones, drawn by weight."""
@@ -66,6 +64,13 @@ class Pilot:
         # Were every particle as likely to move, it would be acceptance / (2 - acceptance).
         efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
         return Independence(self.proposal, max(efficiency, 0.02)), stretch.path[-1]
+
+
+def probes(shape: Ellipsoid, directions: np.ndarray) -> np.ndarray:
+    """The centre, then the points where each direction's parameter is far out on either side."""
+    standard = directions @ shape.root
+    standard *= PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
+    return shape.place(np.vstack([0 * standard[:1], standard, -standard]))
 
 
 def best_pilot(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Pilot:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from covey.backends.selection import check_backend, cpu_likelihood
+from covey.backends.cpu import CpuLikelihood
+from covey.backends.selection import check_backend
 from covey.errors import ConvergenceWarning, PriorWarning, warn
 from covey.families import Family, as_family, check_outcome
 from covey.formula.design import build_design
@@ -62,7 +63,7 @@ def glm_cmcmc(
     saved_iterations
         Keep only this many of the last iterations; 0 keeps all.
     move
-        "auto", "direct", "independence", "hmc" or "random_walk". All are exact.
+        "auto", "direct", "thinning", "independence", "hmc" or "random_walk". All are exact.
     backend
         "auto" or "cpu".
     prior_mean, prior_var
@@ -108,9 +109,9 @@ def glm_cmcmc(
             design.columns.row_name,
         )
         model = settle(design, outcome, prior_mean, prior_var, prior_override, workers)
-        likelihood = cpu_likelihood(design.matrix, outcome, workers)
+        likelihood = CpuLikelihood(model.compact, model.rows, workers)
         workers.progress.say(f"Back end: {likelihood.name}, with up to {workers.threads} threads.")
-        rng = np.random.default_rng(seed)
+        rng = np.random.Generator(np.random.SFC64(seed))
         planned = plan(model, likelihood, move, settings, rng, workers)
         workers.progress.say(
             f"Move: {planned.start.move.name}, with {len(planned.start.points)} particles."

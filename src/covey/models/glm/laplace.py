@@ -24,6 +24,9 @@ class Laplace:
     axis: float = 0.0
     axis_sd: float = 1.0
 
+    def coefficients(self, z: np.ndarray) -> np.ndarray:
+        return self.centre + z @ self.basis.T
+
     def log_volume(self, scale: np.ndarray) -> np.ndarray:
         """The log of the product of z's sds, were the scale to be each of those given."""
         ratio = (self.scale / scale[:, None]) ** 2

@@ -1,17 +1,20 @@
 """A GLM with its priors settled: everything that defines the posterior."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from covey.backends.rows import Rows, rows_of
 from covey.families import Outcome
 from covey.formula.design import Design
 from covey.models.glm.scale import Scale
 from covey.models.glm.triangle import Triangle, triangle_of
 from covey.priors.coefficients import NormalPrior, default_prior, explicit_prior
 from covey.priors.scale import check_override, scale_prior
-from covey.runtime.workers import Workers
+from covey.runtime.workers import Workers, row_blocks
 
 # Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
 _COLUMN_SIZES = (1e-100, 1e100)
@@ -30,6 +33,20 @@ class Glm:
     @property
     def dimension(self) -> int:
         return self.matrix.shape[1] + (self.scale is not None)
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        return rows_of(self.outcome)
+
+    @functools.cached_property
+    def compact(self) -> np.ndarray | sparse.csr_array:
+        """The design, without its zeros if factors with many levels have filled it with them."""
+        rows, width = self.matrix.shape
+        sample = self.matrix[:: 1 + rows // 500]
+        if width < 24 or np.count_nonzero(sample) > 0.2 * sample.size:
+            return self.matrix
+        parts = [sparse.csr_array(self.matrix[block]) for block in row_blocks(rows, width)]
+        return sparse.vstack(parts, format="csr")
 
 
 def settle(

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
+from covey.backends.cpu import CpuLikelihood
 from covey.backends.selection import Likelihood
 from covey.families import Outcome
 from covey.models.glm.laplace import Laplace
@@ -18,8 +19,8 @@ Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _MOST_STEPS = 100
 # In squared sds, the length of a step after which the mode is near enough.
-_CLOSE_ENOUGH = 1e-3
-_STEP_LENGTHS = np.array([16, 8, 4, 2, 1.4, 1, 0.7, 0.5, *4.0 ** -np.arange(1, 9)])
+_CLOSE_ENOUGH = 3e-3
+_STEP_LENGTHS = np.array([0, 1, 16, 5, 2, 1.4, 1.15, 0.85, 0.6, *6.0 ** -np.arange(0.7, 7)])
 # Past this, rounding in X'WX would show in the whitened curvature.
 _MOST_CANCELLATION = 1e9
 
@@ -57,19 +58,35 @@ class ModeSearch:
         found, step = self._expand(start, derivatives)
         return self.best_of((found.centre + found.basis @ step)[None], found.basis)
 
+    def only_mode(self) -> Laplace:
+        """For a log-concave likelihood. With many rows, a few of them find the way first."""
+        model = self.model
+        rows, width = model.matrix.shape
+        few = max(rows // 40, 150 * width)
+        if rows < 5 * few:
+            return self.mode(self.starting_point(model.outcome.constant_predictor()))
+        chosen = np.sort(np.random.default_rng(0).integers(rows, size=few))
+        scale = model.scale and replace(model.scale, rows=few)
+        part = replace(
+            model, matrix=model.matrix[chosen], outcome=model.outcome[chosen], scale=scale
+        )
+        search = ModeSearch(
+            part, CpuLikelihood(part.compact, part.rows, self.workers), self.workers
+        )
+        return self.mode(search.mode(search.starting_point(part.outcome.constant_predictor())))
+
     def mode(self, start: Laplace) -> Laplace:
         found = start
         for _ in range(_MOST_STEPS):
             before = found.scale
-            found, step = self._expand(found, Outcome.derivatives)
-            length = float(step @ step)
-            found, moved = self._line_search(found, found.basis @ step)
+            found, arrived = self._line_search(*self._expand(found, Outcome.derivatives))
             if self.model.scale is not None:
-                found = self._with_scale(self._diagonalised(found))
-            steady = abs(found.scale / before - 1) < 0.02 / len(step) ** 0.5
-            if steady and (length < _CLOSE_ENOUGH or not moved):
+                found = self._with_slope(self._with_scale(self._diagonalised(found)))
+            # A new scale moves the mode by shifting the balance between the data and the prior.
+            pull = 0.1 + np.linalg.norm(found.prior_slope)
+            if arrived and abs(found.scale / before - 1) * pull < 0.02:
                 break
-        return self._diagonalised(found) if self.model.scale is None else self._with_slope(found)
+        return self._diagonalised(found) if self.model.scale is None else found
 
     def _expand(self, at: Laplace, derivatives: Derivatives) -> tuple[Laplace, np.ndarray]:
         """The same point with a basis that whitens its curvature, and Newton's step in that."""
@@ -107,24 +124,31 @@ class ModeSearch:
     def _block_sums(
         self, at: Laplace, derivatives: Derivatives, rows: slice
     ) -> tuple[np.ndarray, np.ndarray]:
-        block, outcome = self.model.matrix[rows], self.model.outcome[rows]
+        block, outcome = self.model.compact[rows], self.model.outcome[rows]
         slopes, weights = derivatives(outcome, block @ at.centre + outcome.shift)
         if self._whiten_rows:
             block = block @ at.basis
         weighted = block * np.sqrt(weights)[:, None]
-        return slopes @ block, weighted.T @ weighted
+        curvature = weighted.T @ weighted
+        return slopes @ block, curvature.toarray() if sparse.issparse(curvature) else curvature
 
     def _line_search(self, at: Laplace, step: np.ndarray) -> tuple[Laplace, bool]:
-        """All the lengths are tried in one pass, as if they were particles."""
-        prior = self.model.prior
-        now = at.fit / at.scale**2 + prior.log_density(at.centre)
+        """The best point along the step, and whether that is as good as the mode.
+
+        All the lengths are tried in one pass, as if they were particles.
+        """
         for shortening in (1.0, 1e-6, 1e-12):
-            centres = at.centre + np.outer(shortening * _STEP_LENGTHS, step)
+            centres = at.coefficients(np.outer(shortening * _STEP_LENGTHS, step))
             fits = self.likelihood.values(centres)
-            values = np.fmax(fits / at.scale**2 + prior.log_density(centres), -np.inf)
-            if values[best := int(values.argmax())] >= now:
-                return replace(at, centre=centres[best], fit=fits[best]), bool(values[best] > now)
-        return at, False
+            values = np.fmax(fits / at.scale**2 + self.model.prior.log_density(centres), -np.inf)
+            best, square = int(values.argmax()), float(step @ step)
+            if best or square < _CLOSE_ENOUGH:
+                # Where the gain is as a quadratic foretold, another step would change little.
+                surprise = abs(values[1] - values[0] - square / 2)
+                foretold = surprise < min(0.01 * square, 0.3 * (square / len(step)) ** 0.5)
+                found = replace(at, centre=centres[best], fit=fits[best])
+                return found, square < _CLOSE_ENOUGH or (foretold and shortening == 1)
+        return replace(at, fit=fits[0]), True
 
     def _diagonalised(self, at: Laplace) -> Laplace:
         prior_root = self.model.prior.root @ at.basis

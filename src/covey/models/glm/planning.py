@@ -13,6 +13,7 @@ from covey.models.glm.model import Glm
 from covey.models.glm.newton import ModeSearch
 from covey.models.glm.posterior import Posterior, ScaledPosterior, posterior_of
 from covey.models.glm.rugged import survey
+from covey.models.glm.thinning import may_pay, tuned_thinning
 from covey.runtime.workers import Workers
 from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.moves.direct import Direct
@@ -20,7 +21,7 @@ from covey.sampling.run import Start
 from covey.sampling.settings import Settings
 from covey.sampling.warmup import WarmUp
 
-MOVES = ("auto", "direct", "independence", "hmc", "random_walk")
+MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Plan:
 def check_move(move: str, family: Family) -> None:
     if check_choice("move", move, MOVES) == "direct" and family.link != "identity":
         raise ValueError(f"move='direct' is only for gaussian('identity'), not {family}.")
+    if move == "thinning" and family.name == "gaussian":
+        raise ValueError("move='thinning' is for the binomial, Poisson and Gamma families.")
 
 
 def plan(
@@ -57,9 +60,13 @@ def plan(
         guesses = found.guesses
         posterior = ScaledPosterior(likelihood, found.best, model.scale, stretched=not guesses)
     else:
-        start = search.starting_point(model.outcome.constant_predictor())
-        posterior = posterior_of(model, likelihood, search.mode(start))
+        posterior = posterior_of(model, likelihood, search.only_mode())
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
         return Plan(posterior, warm_up.rugged(guesses, move))
-    return Plan(posterior, warm_up.near_mode(Ellipsoid.standard(model.dimension), move))
+    full_pass = functools.partial(warm_up.near_mode, Ellipsoid.standard(model.dimension), move)
+    if move == "thinning":
+        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=None))
+    if move == "auto" and family.name != "gaussian" and may_pay(model):
+        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass))
+    return Plan(posterior, full_pass())

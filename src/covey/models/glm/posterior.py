@@ -1,5 +1,8 @@
 """A GLM's posterior as a target for the samplers, in coordinates that are near standard normal."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from covey.backends.selection import Likelihood
@@ -8,30 +11,50 @@ from covey.models.glm.model import Glm
 from covey.models.glm.scale import Scale
 
 
+class Whitened:
+    """A likelihood as a function of the z of `Laplace`."""
+
+    def __init__(self, likelihood: Likelihood, laplace: Laplace) -> None:
+        self._likelihood, self._laplace = likelihood, laplace
+        self.name, self.cost = likelihood.name, likelihood.cost + laplace.basis.size
+
+    def values(self, z: np.ndarray) -> np.ndarray:
+        return self._likelihood.values(self._laplace.coefficients(z))
+
+    def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fits, slopes = self._likelihood.values_and_gradients(self._laplace.coefficients(z))
+        return fits, slopes @ self._laplace.basis
+
+
 class Posterior:
     """For families with no scale parameter. A point is the z of `Laplace`."""
 
     def __init__(self, likelihood: Likelihood, laplace: Laplace) -> None:
-        self.likelihood, self.laplace = likelihood, laplace
-        self.dimension = len(laplace.centre)
-        self.cost = likelihood.cost + self.dimension**2
+        self.likelihood: Likelihood = Whitened(likelihood, laplace)
+        self.laplace, self.dimension, self.cost = laplace, len(laplace.centre), self.likelihood.cost
+
+    def with_likelihood(self, in_z: Likelihood) -> Self:
+        other = copy.copy(self)
+        other.likelihood, other.cost = in_z, in_z.cost
+        return other
 
     @property
     def directions(self) -> np.ndarray:
         return self.laplace.basis
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        return self.coefficients(points)
+        return self.laplace.coefficients(points)
 
-    def coefficients(self, z: np.ndarray) -> np.ndarray:
-        return self.laplace.centre + z @ self.laplace.basis.T
+    def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The likelihood's argument, and the factor that it is multiplied by."""
+        return points, np.ones(len(points))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        return self.likelihood.values(self.coefficients(points)) + self.log_prior(points)
+        return self.likelihood.values(points) + self.log_prior(points)
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fits, slopes = self.likelihood.values_and_gradients(self.coefficients(points))
-        return fits + self.log_prior(points), slopes @ self.laplace.basis + self.prior_slope(points)
+        fits, slopes = self.likelihood.values_and_gradients(points)
+        return fits + self.log_prior(points), slopes + self.prior_slope(points)
 
     def log_prior(self, z: np.ndarray) -> np.ndarray:
         return z @ self.laplace.prior_slope - 0.5 * np.square(z) @ self.laplace.prior_precision
@@ -63,25 +86,29 @@ class ScaledPosterior(Posterior):
     def parameters(self, points: np.ndarray) -> np.ndarray:
         _, scale, sds = self._unpack(points)
         return np.column_stack(
-            [self.coefficients(points[:, :-1] * sds), self.scale.parameter(scale)]
+            [self.laplace.coefficients(points[:, :-1] * sds), self.scale.parameter(scale)]
         )
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         axis, scale, sds = self._unpack(points)
         z = points[:, :-1] * sds
-        return self._total(self.likelihood.values(self.coefficients(z)), z, axis, scale, sds)
+        return self._total(self.likelihood.values(z), z, axis, scale, sds)
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         axis, scale, sds = self._unpack(points)
         z, prior = points[:, :-1] * sds, self.scale.prior
-        fits, slopes = self.likelihood.values_and_gradients(self.coefficients(z))
-        z_slopes = slopes @ self.laplace.basis / scale[:, None] ** 2 + self.prior_slope(z)
+        fits, slopes = self.likelihood.values_and_gradients(z)
+        z_slopes = slopes / scale[:, None] ** 2 + self.prior_slope(z)
         sd_growth = 1 - self._fixed * sds**2  # The slope of log sd in log scale.
         scale_slopes = self.scale.normaliser_slope(scale) - 2 * fits / scale**2
         scale_slopes += (sd_growth * (1 + z * z_slopes)).sum(axis=1)
         axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
         gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
         return self._total(fits, z, axis, scale, sds), gradients
+
+    def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _, scale, sds = self._unpack(points)
+        return points[:, :-1] * sds, scale**-2.0
 
     def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         axis = self.laplace.axis + self.laplace.axis_sd * points[:, -1]

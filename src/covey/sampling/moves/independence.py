@@ -29,16 +29,23 @@ class Independence:
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Stretch]:
-        count = len(points)
-        weights = nan_as_impossible(target.log_density(points) - self.proposal.log_density(points))
-        most = min(_WORK_PER_BATCH / target.cost, _VALUES_PER_BATCH / target.dimension)
-        for batch in slices(iterations, max(1, int(most / count))):
-            steps = batch.stop - batch.start
-            proposed, log_proposal = self.proposal.draw(steps * count, rng)
+        weights = self.weigh(target, points)
+        for proposed, log_proposal in self.batches(points, iterations, target.cost, rng):
             new_weights = target.log_density(proposed) - log_proposal
             stretch, weights = scan(points, weights, proposed, new_weights, rng)
             points = stretch.path[-1]
             yield stretch
+
+    def weigh(self, target: Target, points: np.ndarray) -> np.ndarray:
+        return nan_as_impossible(target.log_density(points) - self.proposal.log_density(points))
+
+    def batches(
+        self, points: np.ndarray, iterations: int, cost: float, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Proposals for several iterations at a time, with their log densities."""
+        most = min(_WORK_PER_BATCH / (cost * len(points)), _VALUES_PER_BATCH / points.size)
+        for batch in slices(iterations, max(1, int(most))):
+            yield self.proposal.draw((batch.stop - batch.start) * len(points), rng)
 
 
 def scan(

@@ -1,0 +1,177 @@
+"""The `thinning` move: step on a cheap surrogate, then correct exactly with a few random rows.
+
+After Cornish et al. (2019), "Scalable Metropolis-Hastings for exact Bayesian inference with large
+datasets". docs/thinning.md shows why it is exact.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covey.backends.rows import Rows
+from covey.compiled.lanes import WIDTH
+from covey.compiled.thinning import thinning_loop
+from covey.models.glm.expansion import Expansion, Surrogate, expand, usual_radius
+from covey.models.glm.model import Glm
+from covey.models.glm.posterior import Posterior
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.moves.independence import Independence
+from covey.sampling.pilot import MOST_TAIL_EXCESS, PROBE_DISTANCE, probes
+from covey.sampling.run import Start
+from covey.sampling.target import Move, Stretch, Target, gather, log_uniform
+from covey.sampling.warmup import WarmUp
+
+# In multiplications of the fused loop: looking at one random row, and making one proposal.
+_ROW_COST = 2000
+_PROPOSAL_COST = 3000
+# If the surrogate's tails are too light, rows of leverage above these are kept exactly, in turn.
+_LEVERAGE_LIMITS = (math.inf, 0.1, 0.0)
+_BURN_IN = 4
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """`inner` must be reversible for `surrogate`, one iteration at a time."""
+
+    inner: Move
+    surrogate: Posterior
+    matrix: np.ndarray
+    rows: Rows
+    expansion: Expansion
+    efficiency: float = 1.0
+    name = "thinning"
+
+    def advance(
+        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Stretch]:
+        if isinstance(self.inner, Independence):
+            weights = self.inner.weigh(self.surrogate, points)
+            cost = self.surrogate.cost + _ROW_COST * self.rows_per_proposal
+            for proposed, log_proposal in self.inner.batches(points, iterations, cost, rng):
+                offered = self.surrogate.log_density(proposed) - log_proposal
+                bars = offered - log_uniform(rng, len(offered))
+                stretch, weights = self._scan(points, weights, proposed, offered, bars, rng)
+                points = stretch.path[-1]
+                yield replace(stretch, passes=stretch.passes / target.cost)
+            return
+        zeros = np.zeros(len(points))
+        for _ in range(iterations):
+            stepped = gather(self.inner.advance(self.surrogate, points, 1, rng))
+            bars = np.where((stepped.path[0] != points).any(axis=1), np.inf, -np.inf)
+            stretch, _ = self._scan(points, zeros, stepped.path[0], zeros, bars, rng)
+            points, work = stretch.path[-1], stretch.passes + stepped.passes * self.surrogate.cost
+            yield replace(stretch, passes=work / target.cost)
+
+    @property
+    def rows_per_proposal(self) -> float:
+        size = (self.matrix.shape[1] + 1) ** 1.5 / self.surrogate.laplace.scale**2
+        return float(2 * size * self.expansion.cumulative[-1])
+
+    def _scan(
+        self,
+        points: np.ndarray,
+        weights: np.ndarray,
+        proposed: np.ndarray,
+        offered: np.ndarray,
+        bars: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[Stretch, np.ndarray]:
+        """The stretch, with its work in multiplications for `passes`, and the last weights."""
+        laplace, expansion, rows = self.surrogate.laplace, self.expansion, self.rows
+        everything = np.concatenate([points, proposed])
+        all_weights = np.concatenate([weights, offered])
+        z, precisions = self.surrogate.z_and_precision(everything)
+        lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
+        sizes = np.where(lengths <= expansion.radius, precisions * lengths * lengths**2, np.inf)
+        held = np.empty((len(proposed) // len(points), len(points)), dtype=np.int64)
+        tally = np.zeros(2, dtype=np.int64)
+        response = rows.shift, rows.first, rows.second
+        thinning_loop(rows.kind)(
+            (self.matrix, laplace.centre, *response, expansion.curvatures, expansion.cumulative),
+            (z @ laplace.basis.T, precisions, sizes, all_weights, np.concatenate([weights, bars])),
+            rng,
+            held,
+            tally,
+            np.zeros(3 * WIDTH),
+        )
+        if tally[1]:
+            raise RuntimeError(
+                f"Row {tally[1] - 1} of the design broke its bound in the thinning move, so the "
+                "draws would not be exact. Please report this, and use move='hmc' meanwhile."
+            )
+        acceptance = float(np.mean(held.ravel() == np.arange(len(points), len(everything))))
+        work = tally[0] * _ROW_COST + len(proposed) * (self.surrogate.cost + _PROPOSAL_COST)
+        return Stretch(everything.take(held, axis=0), acceptance, work), all_weights[held[-1]]
+
+
+def may_pay(model: Glm) -> bool:
+    """With fewer rows than this, nearly all of them would be heavy."""
+    rows, width = model.matrix.shape
+    return rows > max(5 * width**2, 500)
+
+
+def tuned_thinning(
+    model: Glm, posterior: Posterior, warm_up: WarmUp, fallback: Callable[[], Start] | None
+) -> Start:
+    """Given a `fallback`, that is taken instead wherever it promises to be quicker."""
+    laplace, workers, width = posterior.laplace, warm_up.workers, model.matrix.shape[1]
+    radius, limits = usual_radius(width), list(_LEVERAGE_LIMITS)
+    while True:
+        expansion = expand(model, laplace, radius, limits[0], workers)
+        if fallback and 2 * len(expansion.heavy) > len(model.matrix):
+            return fallback()
+        surrogate = posterior.with_likelihood(Surrogate(model, laplace, expansion, workers))
+        shape = _shape_of(surrogate, expansion)
+        if limits[0] and not _has_the_tails(posterior, surrogate, shape, expansion):
+            limits.pop(0)
+            continue
+        inner = replace(warm_up, target=surrogate).near_mode(shape, "auto")
+        farthest = np.linalg.norm(surrogate.z_and_precision(inner.points)[0], axis=1).max()
+        if isinstance(inner.move, Independence) or 1.2 * farthest < radius:
+            break
+        radius = 1.7 * farthest
+
+    def finished(inner: Start) -> Start:
+        move = Thinning(inner.move, surrogate, model.matrix, model.rows, expansion)
+        stretch = gather(move.advance(posterior, inner.points, _BURN_IN, warm_up.rng))
+        efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
+        efficiency = max(min(efficiency, inner.move.efficiency), 0.01)
+        passes = stretch.passes / (_BURN_IN * len(inner.points))
+        full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
+        if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):
+            return fallback()
+        if efficiency < 0.6:
+            extra = math.ceil(_BURN_IN / efficiency)
+            stretch = gather(move.advance(posterior, stretch.path[-1], extra, warm_up.rng))
+        sturdier = inner.fallback
+        then = (lambda: finished(sturdier())) if sturdier else fallback
+        return Start(replace(move, efficiency=efficiency), stretch.path[-1], then)
+
+    return finished(inner)
+
+
+def _shape_of(surrogate: Posterior, expansion: Expansion) -> Ellipsoid:
+    """The expansion is a more exact last step of the mode search, if no heavy rows bend it."""
+    laplace, shape = surrogate.laplace, Ellipsoid.standard(surrogate.dimension)
+    if len(expansion.heavy):
+        return shape
+    width = len(laplace.centre)
+    precision = expansion.curvature / laplace.scale**2 + np.diag(laplace.prior_precision)
+    root = shape.root[:width, :width] = np.linalg.inv(np.linalg.cholesky(precision)).T
+    shape.centre[:width] = (
+        root @ root.T @ (expansion.slope / laplace.scale**2 + laplace.prior_slope)
+    )
+    return shape
+
+
+def _has_the_tails(
+    posterior: Posterior, surrogate: Posterior, shape: Ellipsoid, expansion: Expansion
+) -> bool:
+    """Particles go only where the surrogate takes them, so it must not fall away much faster."""
+    if expansion.total_bound * PROBE_DISTANCE**3 < MOST_TAIL_EXCESS:
+        return True
+    points = probes(shape, posterior.directions)
+    excess = posterior.log_density(points) - surrogate.log_density(points)
+    return not (excess[1:] - excess[0] > MOST_TAIL_EXCESS).any()

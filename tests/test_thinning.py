@@ -1,0 +1,113 @@
+"""The thinning move: its bounds hold, and its draws are those of a sampler that reads every row."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_loops import KINDS, expected, outcome_of
+from truth import Truth, assert_matches, simulate, worst_error
+
+import covey
+from covey.families import Outcome
+from covey.models.glm import expansion, thinning
+
+WITH_BOUNDS = [kind for kind in KINDS if kind[0].name != "gaussian"]
+FAMILIES = [covey.binomial("logit"), covey.binomial("probit"), covey.poisson(), covey.gamma()]
+
+
+@pytest.mark.parametrize(("family", "counts"), WITH_BOUNDS, ids=str)
+@pytest.mark.parametrize("spread", [1, 4, 25])
+def test_the_bound_holds_far_into_the_tails(family, counts, spread):
+    rng, rows = np.random.default_rng(1), 100_000
+    outcome, eta = outcome_of(family, counts, rows, rng), rng.normal(0, spread, rows)
+    reach = 10 ** rng.uniform(-2, 1.3, rows)
+    change = reach * rng.choice([-1, -0.6, 0.3, 1], rows)
+    slopes, curvatures = outcome.derivatives(eta)
+    before, after = expected(outcome, eta)[0], expected(outcome, eta + change)[0]
+    remainders = np.abs(after - before - slopes * change + curvatures * change**2 / 2)
+    bounds = outcome.third_derivative_bound(eta, curvatures, reach) * np.abs(change) ** 3 / 6
+    rounding = 1e-12 * (1 + np.abs(before) + np.abs(after))
+    assert (remainders <= bounds + rounding).all()
+    assert (remainders > 0.9 * bounds + rounding).any()
+
+
+def skewed(family):
+    """Few events, so that the quadratic is wrong, with an offset and one row of high leverage."""
+    rng, rows = np.random.default_rng(2), 40 if family.name == "gamma" else 1500
+    x, offset = np.r_[6, rng.normal(size=rows - 1)], rng.normal(0, 0.2, rows)
+    eta = {"logit": -4.0, "probit": -2.1, "log": -4.0}[family.link] + 0.15 * x + offset
+    y = simulate(family, eta, rng, 0.7)
+    override = {"cv_prior": "exponential_cv", "cv_upper": 2} if family.name == "gamma" else None
+    truth = Truth(family, np.column_stack([np.ones(rows), x]), y, 100, override, offset=offset)
+    quadrature = truth.about_mode([-3, 0, -0.3] if override else [-3, 0])
+
+    def fit():
+        options = {"prior_var": 100, "prior_override": override, "move": "thinning", "seed": 1}
+        data = {"y": y, "x": x, "o": offset}
+        return covey.glm_cmcmc("y ~ x + offset(o)", data, family, ess=100_000, **options)
+
+    return fit, quadrature
+
+
+@pytest.fixture
+def all_rows_light(monkeypatch):
+    """Left alone, a small model would keep its rows exactly and leave nothing to correct."""
+    monkeypatch.setattr(expansion, "_MOST_DRAWS_OF_A_ROW", 10.0)
+    monkeypatch.setattr(thinning, "_has_the_tails", lambda *_: True)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_exact_where_the_quadratic_is_wrong_but_not_without_its_rows(
+    family, all_rows_light, monkeypatch
+):
+    fit, quadrature = skewed(family)
+    assert_matches(fit(), quadrature, ess=100_000)
+
+    def without_rows(*arguments):
+        found = expansion.expand(*arguments)
+        return replace(found, cumulative=0 * found.cumulative)
+
+    monkeypatch.setattr(thinning, "expand", without_rows)
+    assert worst_error(fit(), quadrature, ess=100_000) > 10
+
+
+@pytest.mark.parametrize("family", [covey.binomial(), covey.gamma()], ids=str)
+def test_exact_where_points_leave_the_radius_of_the_bounds(family, all_rows_light, monkeypatch):
+    monkeypatch.setattr(thinning, "usual_radius", lambda width: 2.6)
+    fit, quadrature = skewed(family)
+    assert_matches(fit(), quadrature, ess=100_000)
+
+
+def test_a_broken_bound_raises(all_rows_light, monkeypatch):
+    right = Outcome.third_derivative_bound
+    monkeypatch.setattr(Outcome, "third_derivative_bound", lambda *given: right(*given) / 50)
+    with pytest.raises(RuntimeError, match="broke its bound"):
+        skewed(covey.poisson())[0]()
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_awkward_data_are_thinned_and_agree_with_full_passes(family):
+    """Outliers of high leverage, a rare level with few events, overdispersion and trials."""
+    rng, rows = np.random.default_rng(3), 2500
+    data = pd.DataFrame({"x": rng.standard_t(2, rows).clip(-15, 15), "n": rng.integers(0, 4, rows)})
+    data["g"] = np.where(np.arange(rows) < 5, "rare", rng.choice(["a", "b"], rows))
+    eta = -0.8 + 0.1 * data.x - 0.7 * (data.g == "rare") + rng.normal(0, 0.6, rows)
+    data["y"] = simulate(family, eta, rng, 1.0, data.n)
+    formula = f"{'cbind(y, n - y)' if family.name == 'binomial' else 'y'} ~ x + g"
+    thinned, whole = (
+        covey.glm_cmcmc(formula, data, family, move=move, ess=10_000, seed=1)
+        for move in ("auto", "hmc")
+    )
+    assert thinned.move == "thinning"
+    ours, theirs = thinned.summary(), whole.summary()
+    assert (abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(ours.mcse, theirs.mcse)).all()
+    np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.06)
+
+
+def test_tails_that_the_surrogate_would_miss_get_full_passes():
+    y = np.arange(5000) < 2
+    fit = covey.glm_cmcmc("y ~ 1", {"y": y}, "poisson", prior_var=100, seed=1)
+    truth = Truth(covey.poisson(), np.ones((5000, 1)), y, 100)
+    assert fit.move == "hmc"
+    assert_matches(fit, truth.on_grid(np.linspace(-20, -4, 200)))
