@@ -16,6 +16,4 @@ for seed in (1, 2):
     seconds.append(time.perf_counter() - start)
 
 print(fit)
-print(
-    f"\nThe first fit took {seconds[0]:.2f} s, with loading or compiling; the next {seconds[1]:.3f} s."
-)
+print(f"\nThe first fit took {seconds[0]:.2f} s, with its start-up; the next {seconds[1]:.3f} s.")

@@ -1,5 +1,7 @@
 """Every move leaves its target invariant, and the harness sees it when one does not."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from invariance import Skewed, worst_departure
@@ -12,6 +14,7 @@ from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.model import settle
 from covey.models.glm.newton import ModeSearch
 from covey.models.glm.posterior import ScaledPosterior
+from covey.models.glm.scale import Scale
 from covey.runtime.workers import working
 from covey.sampling.ellipsoid import Ellipsoid, Student
 from covey.sampling.mixture import Mixture
@@ -91,22 +94,23 @@ def model_of(family, override, workers):
 @pytest.mark.parametrize("planted", [False, True])
 def test_direct_draws_satisfy_steins_identity_for_the_full_density(planted, monkeypatch):
     if planted:
-        right = LinearPosterior.conditional
+        right = Scale.grid
         monkeypatch.setattr(
-            LinearPosterior, "conditional", lambda self, axis: right(self, 0 * axis + axis[-1])
+            Scale,
+            "grid",
+            lambda self, *given, **options: right(replace(self, rows=6), *given, **options),
         )
     with working() as workers:
         model, likelihood = model_of(covey.gaussian(), None, workers)
         linear = LinearPosterior.of(model, model.scale)
-        posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale, stretched=True)
-        points = linear.draw_points(posterior.laplace, 50_000, np.random.default_rng(2))
+        posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
+        points = linear.draw_points(50_000, np.random.default_rng(2))
         gradients = posterior.with_gradient(points)[1]
     zeros = np.hstack([gradients, gradients * points + 1, gradients[:, :2] * points[:, 2:]])
     worst = np.abs(zeros.mean(axis=0) / zeros.std(axis=0)).max() * len(zeros) ** 0.5
     assert (worst > 4) == planted
 
 
-@pytest.mark.parametrize("stretched", [False, True])
 @pytest.mark.parametrize(
     ("family", "override"),
     [
@@ -116,13 +120,13 @@ def test_direct_draws_satisfy_steins_identity_for_the_full_density(planted, monk
         (covey.gaussian("inverse"), None),
     ],
 )
-def test_gradients_match_differences(family, override, stretched):
+def test_gradients_match_differences(family, override):
     points = np.random.default_rng(3).normal(size=(5, 3))
     with working() as workers:
         model, likelihood = model_of(family, override, workers)
         search = ModeSearch(model, likelihood, workers)
         laplace = search.mode(search.starting_point(model.outcome.constant_predictor()))
-        posterior = ScaledPosterior(likelihood, laplace, model.scale, stretched)
+        posterior = ScaledPosterior(likelihood, laplace, model.scale)
         changes = [
             posterior.log_density(points + step) - posterior.log_density(points - step)
             for step in 1e-5 * np.eye(3)

@@ -40,8 +40,8 @@ class Convergence:
             return "Not converged: there are too few iterations to judge."
         if self.is_reached:
             return (
-                f"Converged: every bulk ESS is at least {int(found.ess.min()):,}, every tail ESS "
-                f"at least {int(found.tail_ess.min()):,}, and every R-hat under {R_HAT_TARGET}."
+                f"Converged: bulk ESS at least {int(found.ess.min()):,}, tail ESS at least "
+                f"{int(found.tail_ess.min()):,}, R-hat under {R_HAT_TARGET}."
             )
         faults = []
         for kind, sizes, wanted in (

@@ -14,8 +14,8 @@ from covey.sampling.target import Move, Target
 
 # The caps on effort, for each effective draw asked for.
 PASSES_PER_ESS = 5_000
-LEAST_DRAWS_PER_ESS = 250
-DRAWS_PER_ESS_AND_DIMENSION = 20
+LEAST_DRAWS_PER_ESS = 500
+DRAWS_PER_ESS_AND_DIMENSION = 50
 _SHORTEST_RUN = 20
 # R-hat over 16 groups needs about this ESS to fall under its target.
 _ESS_FOR_R_HAT = 2_000

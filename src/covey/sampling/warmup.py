@@ -9,7 +9,7 @@ from covey.runtime.workers import Workers
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.mixture import Mixture
-from covey.sampling.moves.hmc import LONGEST_STEP, Hmc, State
+from covey.sampling.moves.hmc import LONGEST_STEP, MOST_LEAPS, Hmc, State
 from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
 from covey.sampling.moves.random_walk import RandomWalk
 from covey.sampling.pilot import Pilot, best_pilot
@@ -25,6 +25,7 @@ _LEAST_PARTICLES = 64
 _EXPLORERS = 1024
 _MIXTURE_PARTS = 10
 _DEFENSIVE_SHARE = 0.15
+_LEAST_JUMP_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,33 +63,47 @@ class WarmUp:
         fitted, before = guess, np.full(self.target.dimension, np.nan)
         for round_number in range(_MOST_ROUNDS):
             self.workers.progress.update("Warming up", round_number / _MOST_ROUNDS)
-            jumps = JumpAndWalk(mixture, repeats=3 + self.target.dimension // 2)
+            jumps = JumpAndWalk(mixture, repeats=min(3 + self.target.dimension // 2, 8))
             stretch = gather(jumps.advance(self.target, points, 3, self.rng))
             points, pooled = stretch.path[-1], stretch.path.reshape(-1, self.target.dimension)
             fitted = fitted.blended(guess, 0.05).fitted(pooled, _MIXTURE_PARTS, self.rng)
             mixture = fitted.blended(guess, _DEFENSIVE_SHARE)
             shift, before = np.abs(pooled.mean(axis=0) - before), pooled.mean(axis=0)
-            if round_number >= 2 and (shift < 0.12 * pooled.std(axis=0)).all():
+            steady = (shift < 0.12 * pooled.std(axis=0)).all()
+            if round_number >= 2 and (steady or stretch.acceptance < _LEAST_JUMP_RATE):
                 break
-        repeats = int(np.clip(round(0.8 / max(stretch.acceptance, 0.01)), 1, 20))
-        jumps = JumpAndWalk(mixture, efficiency=0.5, repeats=repeats)
         starts = points[self.rng.permutation(_EXPLORERS)[groups_of(self.particles)]]
-        points = gather(jumps.advance(self.target, starts, 20, self.rng)).path[-1]
-        tuned: Move = jumps
-        if move == "hmc":
-            tuned = WithJumps(Hmc(guesses[0], 0.3, _HMC_LENGTH), jumps)
-        elif move == "random_walk":
-            tuned = WithJumps(RandomWalk(guesses[0], self.covit), jumps)
-        return Start(tuned, points)
+        tuned: Move
+        if move == "auto" and stretch.acceptance < _LEAST_JUMP_RATE:
+            local = self.locally(guesses[0], starts, move)
+            tuned, starts = WithJumps(local.move, JumpAndWalk(mixture)), local.points
+        else:
+            tuned = jumps = JumpAndWalk(mixture, repeats=round(0.8 / max(stretch.acceptance, 0.04)))
+            if move == "hmc":
+                tuned = WithJumps(Hmc(guesses[0], 0.3, _HMC_LENGTH), jumps)
+            elif move == "random_walk":
+                tuned = WithJumps(RandomWalk(guesses[0], self.covit), jumps)
+        return Start(tuned, gather(tuned.advance(self.target, starts, 20, self.rng)).path[-1])
 
     def _local(self, pilot: Pilot, move: str) -> Start:
-        copies = -(-_LEAST_PARTICLES // self.particles)
-        points = np.tile(pilot.points[pilot.group_starts(self.particles, self.rng)], (copies, 1))
-        tune = self._random_walk if move == "random_walk" else self._hmc
-        tuned, points = tune(pilot.proposal.shape, points)
-        return Start(tuned, points[: self.particles])
+        starts = pilot.points[pilot.group_starts(self.particles, self.rng)]
+        return self.locally(pilot.proposal.shape, starts, move)
 
-    def _hmc(self, shape: Ellipsoid, points: np.ndarray) -> tuple[Move, np.ndarray]:
+    def locally(self, shape: Ellipsoid, starts: np.ndarray, move: str) -> Start:
+        """Tune "hmc" or "random_walk"; "auto" takes the first unless walls would stall it."""
+        points = np.tile(starts, (-(-_LEAST_PARTICLES // len(starts)), 1))
+        tuned: Move
+        if move != "random_walk":
+            tuned, points = self._hmc(shape, points, may_give_up=move == "auto")
+            if move == "auto" and _is_stalled(tuned):
+                move = "random_walk"
+        if move == "random_walk":
+            tuned, points = self._random_walk(shape, points)
+        return Start(tuned, points[: len(starts)])
+
+    def _hmc(
+        self, shape: Ellipsoid, points: np.ndarray, may_give_up: bool
+    ) -> tuple[Hmc, np.ndarray]:
         move, state = Hmc(shape, 0.8, _HMC_LENGTH), State.at(self.target, points)
         for round_number in range(_MOST_ROUNDS):
             self.workers.progress.update("Warming up", 1 - 0.7**round_number)
@@ -101,6 +116,8 @@ class WarmUp:
             widths = (points @ self.directions.T).std(axis=0)
             widths /= np.linalg.norm(self.directions @ shape.root, axis=1)
             move = replace(move, shape=shape, length=_HMC_LENGTH * max(widths.max() - 0.08, 1.0))
+            if may_give_up and round_number >= 2 and _is_stalled(move):
+                return move, state.points
             if round_number and self._has_settled(first.points, state.points):
                 break
         move, states, acceptance = self._adapt_step(move, state, 4 + round_number)
@@ -148,3 +165,9 @@ class WarmUp:
         growth = np.abs(np.log(after.std(axis=0) / before.std(axis=0)))
         forgetting = (after - before).var(axis=0) / (after.var(axis=0) + before.var(axis=0))
         return bool((shift < noise).all() and (growth < noise).all() and (forgetting > 0.6).all())
+
+
+def _is_stalled(move: Hmc) -> bool:
+    """Whether trajectories are cut so short that a random walk, even among walls, costs less."""
+    dimension, shortfall = len(move.shape.centre), move.length / (MOST_LEAPS * move.step)
+    return shortfall > 1 and 4 * MOST_LEAPS * shortfall**2 > 3 * dimension + 2 * dimension**2

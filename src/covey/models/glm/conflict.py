@@ -28,7 +28,8 @@ def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[
     scale = model.scale
     if scale is not None and not scale.prior.is_default:
         used = laplace.data_precision.sum()
-        tried = laplace.scale * np.exp(np.append(0, np.linspace(-12, 12, 961)))
+        rough = np.sqrt(-2 * laplace.fit / scale.rows) + 1e-6 * laplace.scale
+        tried = np.append(laplace.scale, rough * np.exp(np.linspace(-4, 4, 801)))
         values = scale.normaliser(tried) + laplace.fit / tried**2 + used * np.log(tried)
         if values.max() - values[0] > _MOST_LOG_LIKELIHOOD_LOST:
             name = "sigma" if scale.family == "gaussian" else "the CV"

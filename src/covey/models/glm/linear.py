@@ -92,32 +92,24 @@ class LinearPosterior:
             axis_sd=axis_sd,
         )
 
-    def conditional(self, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The means and sds of z, one row for each sigma."""
-        ratio, precision = self._precision(self.scale.prior.scale(axis))
-        return ratio * (self.data_root * self.projected) / precision, 1 / np.sqrt(precision)
+    def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent draws, in the coordinates of a `ScaledPosterior` on `laplace()`.
 
-    def draw_points(self, laplace: Laplace, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent draws, in the coordinates of a stretched `ScaledPosterior` on `laplace`."""
-        return self._points_at(rng.random(count), laplace, rng)
-
-    def modes(self, laplace: Laplace, rng: np.random.Generator) -> list[Ellipsoid]:
-        """In the same coordinates, the shape of each mode. Prior and data in conflict make two."""
-        standard, ends = Ellipsoid.standard(len(self.basis) + 1), [0, *self.grid.valleys(), 1]
-        levels = (
-            rng.uniform(*pair, 200 + 10 * len(self.basis)) for pair in itertools.pairwise(ends)
-        )
-        return [standard.fitted(self._points_at(part, laplace, rng), 1e-3) for part in levels]
-
-    def _points_at(
-        self, levels: np.ndarray, laplace: Laplace, rng: np.random.Generator
-    ) -> np.ndarray:
-        axis = self.grid.quantile(levels)
-        means, sds = self.conditional(np.append(axis, laplace.axis))
-        points = rng.standard_normal((len(axis), len(self.basis) + 1))
-        points[:, :-1] += (means[:-1] - means[-1]) / sds[:-1]
-        points[:, -1] = (axis - laplace.axis) / laplace.axis_sd
+        Here those standardise the coefficients exactly.
+        """
+        centre, spread = self.grid.centre_and_spread()
+        points = rng.standard_normal((count, len(self.basis) + 1))
+        points[:, -1] = (self.grid.quantile(rng.random(count)) - centre) / spread
         return points
+
+    def modes(self) -> list[Ellipsoid]:
+        """In the same coordinates, the shape of each mode. Prior and data in conflict make two."""
+        (centre, spread), shapes = self.grid.centre_and_spread(), []
+        for bounds in itertools.pairwise([0, *self.grid.valleys(), 1]):
+            axes = (self.grid.quantile(np.linspace(*bounds, 50)[1:-1]) - centre) / spread
+            shapes.append(Ellipsoid.standard(len(self.basis) + 1))
+            shapes[-1].centre[-1], shapes[-1].root[-1, -1] = axes.mean(), axes.std()
+        return shapes
 
     def _precision(self, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ratio = np.square(self.reference / sigma)[:, None]

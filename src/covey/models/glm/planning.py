@@ -11,7 +11,7 @@ from covey.families import Family
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.model import Glm
 from covey.models.glm.newton import ModeSearch
-from covey.models.glm.posterior import Posterior, ScaledPosterior, posterior_of
+from covey.models.glm.posterior import Posterior, posterior_of
 from covey.models.glm.rugged import survey
 from covey.models.glm.thinning import may_pay, tuned_thinning
 from covey.runtime.workers import Workers
@@ -50,15 +50,14 @@ def plan(
     if model.scale is not None and family.link == "identity":
         linear = LinearPosterior.of(model, model.scale)
         posterior = posterior_of(model, likelihood, linear.laplace())
-        draw = functools.partial(linear.draw_points, posterior.laplace)
         if move in ("auto", "direct"):
-            return Plan(posterior, Start(Direct(draw), np.zeros((particles, model.dimension))))
+            return Plan(
+                posterior, Start(Direct(linear.draw_points), np.zeros((particles, model.dimension)))
+            )
         if len(linear.grid.valleys()):
-            guesses = linear.modes(posterior.laplace, rng)
+            guesses = linear.modes()
     elif model.scale is not None and not family.is_log_concave:
-        found = survey(search, model.scale)
-        guesses = found.guesses
-        posterior = ScaledPosterior(likelihood, found.best, model.scale, stretched=not guesses)
+        posterior, guesses = survey(search, model.scale)
     else:
         posterior = posterior_of(model, likelihood, search.only_mode())
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)

@@ -9,6 +9,7 @@ from covey.backends.selection import Likelihood
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.model import Glm
 from covey.models.glm.scale import Scale
+from covey.sampling.ellipsoid import Ellipsoid
 
 
 class Whitened:
@@ -66,16 +67,14 @@ class Posterior:
 class ScaledPosterior(Posterior):
     """A point's last coordinate is the scale, standardised on its prior's axis.
 
-    If `stretched`, the others are z over its sd given the scale, which removes their funnel.
+    The others are z, standardised by its approximate mean and sd at that scale, which straightens
+    the funnel between them.
     """
 
-    def __init__(
-        self, likelihood: Likelihood, laplace: Laplace, scale: Scale, stretched: bool
-    ) -> None:
+    def __init__(self, likelihood: Likelihood, laplace: Laplace, scale: Scale) -> None:
         super().__init__(likelihood, laplace)
         self.scale, self.dimension = scale, self.dimension + 1
-        self._following = laplace.data_precision * stretched
-        self._fixed = laplace.prior_precision if stretched else np.ones_like(self._following)
+        self._data_slope = -laplace.prior_slope * (laplace.data_precision > 0)
 
     @property
     def directions(self) -> np.ndarray:
@@ -84,40 +83,52 @@ class ScaledPosterior(Posterior):
         return directions
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        _, scale, sds = self._unpack(points)
-        return np.column_stack(
-            [self.laplace.coefficients(points[:, :-1] * sds), self.scale.parameter(scale)]
-        )
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        axis, scale, sds = self._unpack(points)
-        z = points[:, :-1] * sds
-        return self._total(self.likelihood.values(z), z, axis, scale, sds)
-
-    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        axis, scale, sds = self._unpack(points)
-        z, prior = points[:, :-1] * sds, self.scale.prior
-        fits, slopes = self.likelihood.values_and_gradients(z)
-        z_slopes = slopes / scale[:, None] ** 2 + self.prior_slope(z)
-        sd_growth = 1 - self._fixed * sds**2  # The slope of log sd in log scale.
-        scale_slopes = self.scale.normaliser_slope(scale) - 2 * fits / scale**2
-        scale_slopes += (sd_growth * (1 + z * z_slopes)).sum(axis=1)
-        axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
-        gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
-        return self._total(fits, z, axis, scale, sds), gradients
+        _, scale, z, _ = self._unpack(points)
+        return np.column_stack([self.laplace.coefficients(z), self.scale.parameter(scale)])
 
     def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        _, scale, sds = self._unpack(points)
-        return points[:, :-1] * sds, scale**-2.0
+        _, scale, z, _ = self._unpack(points)
+        return z, scale**-2.0
 
-    def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def shape_of(self, z: Ellipsoid, axis: float, axis_sd: float) -> Ellipsoid:
+        """About the shape, in these coordinates, of a region given in z and on the scale's axis."""
+        means, sds = self._conditional(self.scale.prior.scale(np.array([axis])))
+        root = np.eye(self.dimension) * axis_sd / self.laplace.axis_sd
+        root[:-1, :-1] = z.root / sds.T
+        last = (axis - self.laplace.axis) / self.laplace.axis_sd
+        return Ellipsoid(np.append((z.centre - means) / sds, last), root)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        axis, scale, z, sds = self._unpack(points)
+        return self._total(self.likelihood.values(z), axis, scale, z, sds)
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (axis, scale, z, sds), prior = self._unpack(points), self.scale.prior
+        fits, slopes = self.likelihood.values_and_gradients(z)
+        z_slopes = slopes / scale[:, None] ** 2 + self.prior_slope(z)
+        # How log sd and z itself change with the log of the scale.
+        pull = np.square(self.laplace.scale * sds / scale[:, None])
+        sd_growth = pull * self.laplace.data_precision
+        z_growth = sd_growth * (2 * z - sds * points[:, :-1]) - 2 * pull * self._data_slope
+        scale_slopes = self.scale.normaliser_slope(scale) - 2 * fits / scale**2
+        scale_slopes += (sd_growth + z_growth * z_slopes).sum(axis=1)
+        axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
+        gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
+        return self._total(fits, axis, scale, z, sds), gradients
+
+    def _conditional(self, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ratio = np.square(self.laplace.scale / scale)[:, None]
+        variances = 1 / (self.laplace.prior_precision + ratio * self.laplace.data_precision)
+        return (ratio - 1) * self._data_slope * variances, np.sqrt(variances)
+
+    def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         axis = self.laplace.axis + self.laplace.axis_sd * points[:, -1]
         scale = self.scale.prior.scale(axis)
-        ratio = np.square(self.laplace.scale / scale)
-        return axis, scale, 1 / np.sqrt(self._fixed + np.outer(ratio, self._following))
+        means, sds = self._conditional(scale)
+        return axis, scale, means + sds * points[:, :-1], sds
 
     def _total(
-        self, fits: np.ndarray, z: np.ndarray, axis: np.ndarray, scale: np.ndarray, sds: np.ndarray
+        self, fits: np.ndarray, axis: np.ndarray, scale: np.ndarray, z: np.ndarray, sds: np.ndarray
     ) -> np.ndarray:
         scale_terms = self.scale.normaliser(scale) + self.scale.prior.log_density(axis)
         return fits / scale**2 + scale_terms + self.log_prior(z) + np.log(sds).sum(axis=1)
@@ -126,4 +137,4 @@ class ScaledPosterior(Posterior):
 def posterior_of(model: Glm, likelihood: Likelihood, laplace: Laplace) -> Posterior:
     if model.scale is None:
         return Posterior(likelihood, laplace)
-    return ScaledPosterior(likelihood, laplace, model.scale, stretched=True)
+    return ScaledPosterior(likelihood, laplace, model.scale)

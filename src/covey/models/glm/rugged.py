@@ -5,13 +5,13 @@ side of its pole. Either place can hold real mass.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from covey.families import Outcome
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.newton import Derivatives, ModeSearch
+from covey.models.glm.posterior import ScaledPosterior
 from covey.models.glm.scale import Scale
 from covey.runtime.workers import row_blocks
 from covey.sampling.ellipsoid import Ellipsoid
@@ -21,18 +21,12 @@ _NEGLIGIBLE = 14.0
 _MOST_ROW_DIRECTIONS = 6
 
 
-@dataclass(frozen=True)
-class Survey:
-    """`guesses` is empty if the best mode is all there is, and otherwise begins with that mode.
-
-    They are in the coordinates of an unstretched `ScaledPosterior` on `best`.
-    """
-
-    best: Laplace
-    guesses: list[Ellipsoid]
+# A shape in z, and the centre and sd of the scale on its axis.
+_Region = tuple[Ellipsoid, float, float]
 
 
-def survey(search: ModeSearch, scale: Scale) -> Survey:
+def survey(search: ModeSearch, scale: Scale) -> tuple[ScaledPosterior, list[Ellipsoid]]:
+    """The posterior about its best mode; and, unless that is all, every place with mass."""
     predictor = search.model.outcome.constant_predictor()
     starts = [search.starting_point(predictor)]
     starts.append(search.after_one_step(starts[0], _about_the_response(search.model.outcome)))
@@ -41,16 +35,16 @@ def survey(search: ModeSearch, scale: Scale) -> Survey:
     modes = [search.mode(start) for start in starts]
     masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
     best = modes[int(masses.argmax())]
-    own = Ellipsoid.standard(len(best.centre) + 1)
     others = [
         _in_coordinates_of(best, mode)
         for mode, mass in zip(modes, masses, strict=True)
         if mass > masses.max() - _NEGLIGIBLE
     ]
-    guesses = [other for other in others if np.linalg.norm(other.centre) > 1]
-    guesses += _plateau(search, scale, best, masses.max())
-    guesses += _partial_plateaus(search, best)
-    return Survey(best, [own, *guesses] if guesses else [])
+    regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
+    regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
+    posterior = ScaledPosterior(search.likelihood, best, scale)
+    guesses = [posterior.shape_of(*region) for region in regions]
+    return posterior, guesses and [Ellipsoid.standard(posterior.dimension), *guesses]
 
 
 def _about_the_response(outcome: Outcome) -> Derivatives:
@@ -81,18 +75,12 @@ def _log_mass(search: ModeSearch, scale: Scale, mode: Laplace) -> float:
     return float(log_prior) + _scale_terms(scale, mode.fit, mode.axis, mode.axis_sd)
 
 
-def _joined(best: Laplace, z: Ellipsoid, axis: float, axis_sd: float) -> Ellipsoid:
-    root = np.eye(len(z.centre) + 1) * axis_sd / best.axis_sd
-    root[:-1, :-1] = z.root
-    return Ellipsoid(np.append(z.centre, (axis - best.axis) / best.axis_sd), root)
-
-
-def _in_coordinates_of(best: Laplace, mode: Laplace) -> Ellipsoid:
+def _in_coordinates_of(best: Laplace, mode: Laplace) -> _Region:
     moved = np.linalg.solve(best.basis, np.column_stack([mode.centre - best.centre, mode.basis]))
-    return _joined(best, Ellipsoid(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd)
+    return Ellipsoid(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd
 
 
-def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[Ellipsoid]:
+def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[_Region]:
     """Every mean near zero: the coefficients follow their prior, and sigma absorbs the data."""
     fit = -0.5 * float(np.square(search.model.outcome.y).sum())
     axis, axis_sd = scale.grid(lambda value: fit / value**2, tolerance=0.03).centre_and_spread()
@@ -102,10 +90,10 @@ def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) 
     centre = best.prior_slope * sds**2
     # From the prior itself, by way of narrower shapes, to the mode.
     shapes = [Ellipsoid(centre * share**2, np.diag(sds**share)) for share in (1, 0.7, 0.35)]
-    return [_joined(best, shape, axis, axis_sd) for shape in shapes]
+    return [(shape, axis, axis_sd) for shape in shapes]
 
 
-def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[Ellipsoid]:
+def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[_Region]:
     """Some means near zero: the mode, drawn out along the rows whose means are least sure."""
     model = search.model
     rows, width = model.matrix.shape
@@ -128,5 +116,5 @@ def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[Ellipsoid]:
             root = np.eye(width) + (stretch - 1) * np.outer(direction, direction)
             shift = math.log1p(1 / (spare * relative[row] ** 2)) / 2 if spare > 1 else 0.0
             shape = Ellipsoid(np.zeros(width), root)
-            guesses.append(_joined(best, shape, best.axis + shift, 1.5 * best.axis_sd))
+            guesses.append((shape, best.axis + shift, 1.5 * best.axis_sd))
     return guesses

@@ -13,7 +13,7 @@ from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
 
 LONGEST_STEP = 1.65
-_MOST_LEAPS = 64
+MOST_LEAPS = 64
 # Some particles take short steps, which get them out of corners that the usual step cannot leave.
 _SHARE_OF_SHORT_STEPS = 0.08
 
@@ -52,7 +52,7 @@ class Hmc:
         self, target: Target, state: State, rng: np.random.Generator
     ) -> tuple[State, Stretch]:
         count, root = len(state.points), self.shape.root
-        leaps = min(self.length / self.step, _MOST_LEAPS) * rng.uniform(0.75, 1.25)
+        leaps = min(self.length / self.step, MOST_LEAPS) * rng.uniform(0.75, 1.25)
         leaps = max(1, int(leaps + rng.random()))
         jitter, short = rng.random((2, count, 1))
         steps = self.step * np.where(

@@ -27,7 +27,9 @@ class JumpAndWalk:
     ) -> Iterator[Stretch]:
         count, dimension = points.shape
         everyone = np.arange(count)
-        roots = np.array([part.shape.root for part in self.mixture.parts]) * 2.0 / dimension**0.5
+        roots = [part.shape.root * 2.0 / dimension**0.5 for part in self.mixture.parts]
+        # The mixture's own arithmetic can outweigh the target's.
+        passes = 1 + len(roots) * dimension**2 / (target.cost + 2000)
         points, values = points.copy(), nan_as_impossible(target.log_density(points))
         log_proposal, shares = self.mixture.shares(points)
 
@@ -49,14 +51,16 @@ class JumpAndWalk:
                 jumped += offer(self.mixture.draw(count, rng)[0], None)
                 part = (shares.cumsum(axis=0)[:-1] < rng.random(count)).sum(axis=0)
                 noise = rng.standard_normal((count, dimension))
-                offer(points + np.einsum("ijk,ik->ij", roots[part], noise), part)
+                for number in np.unique(part):
+                    noise[part == number] = noise[part == number] @ roots[number].T
+                offer(points + noise, part)
             offers = self.repeats * count
-            yield Stretch(points[None].copy(), jumped / offers, 2 * offers)
+            yield Stretch(points[None].copy(), jumped / offers, 2 * offers * passes)
 
 
 @dataclass(frozen=True)
 class WithJumps:
-    """A local move that the user asked for, with jumps between modes before each iteration."""
+    """A local move, with jumps between modes before each iteration."""
 
     local: Move
     jumps: JumpAndWalk
@@ -67,7 +71,7 @@ class WithJumps:
 
     @property
     def efficiency(self) -> float:
-        return self.jumps.efficiency
+        return min(self.jumps.efficiency, 0.3)
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
