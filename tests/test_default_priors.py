@@ -107,3 +107,23 @@ def test_more_columns_than_rows_converges(family):
     data = pd.DataFrame(rng.normal(size=(8, 12))).add_prefix("x")
     data["y"] = simulate(getattr(covey, family)(), 0.5 + data.x0.to_numpy(), rng, 0.5)
     assert covey.glm_cmcmc("y ~ .", data, family, seed=1).converged
+
+
+@pytest.mark.parametrize("top_dose", [100, 1000, 1e5])
+def test_saturated_rows_do_not_make_the_prior_tight(top_dose):
+    doses = [0, 1, 3, 10, 30, top_dose / 2, top_dose]
+    data = {"dose": [*doses, 1], "dead": [2, 5, 14, 20, 20, 20, 20, 0], "g": ["a"] * 7 + ["b"]}
+    default, vague = (
+        covey.glm_cmcmc("cbind(dead, 20 - dead) ~ g + dose", data, "binomial", seed=1, **prior)
+        for prior in ({}, {"prior_var": 1e4})
+    )
+    ours, theirs = default.draws["dose"], vague.draws["dose"]
+    assert abs(ours.mean() - theirs.mean()) < 0.1 * theirs.std()
+    assert default.draws["g[T.b]"].std() < 11
+
+
+def test_sigma_can_exceed_the_responses_sd():
+    rng = np.random.default_rng(5)
+    data = {"y": rng.normal(100, 1, 100), "x": rng.normal(size=100)}
+    sigma2 = covey.glm_cmcmc("y ~ 0 + x", data, seed=1).draws["sigma2"]
+    assert sigma2.median() ** 0.5 == pytest.approx(100, rel=0.03)

@@ -101,7 +101,7 @@ def test_numpy_derivatives_agree(family, counts):
     outcome, eta = outcome_of(family, counts, 200, rng), rng.normal(0, 4, 200)
     slopes, curvatures = outcome.derivatives(eta)
     np.testing.assert_allclose(slopes, expected(outcome, eta)[1], rtol=1e-9, atol=1e-12)
-    if family.is_log_concave:
+    if family.name != "gaussian" or family.link == "identity":
         change = expected(outcome, eta - 1e-5)[1] - expected(outcome, eta + 1e-5)[1]
         np.testing.assert_allclose(curvatures, change / 2e-5, rtol=1e-5, atol=1e-8)
 
@@ -122,7 +122,7 @@ def test_overflow_and_nan_never_look_likely(family, counts):
     outcome = outcome_of(family, counts, 100, np.random.default_rng(5))
     likelihood = CpuLikelihood(np.ones((100, 1)), rows_of(outcome), Workers())
     extremes = [[np.nan], [0.7]]
-    if family.is_log_concave:
+    if family.name != "gaussian" or family.link == "identity":
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]
     values = likelihood.values(np.array(extremes))
     assert not (values[:-1] > values[-1] - 1000).any()

@@ -134,6 +134,23 @@ def test_prior_and_data_in_conflict_give_two_modes(move):
     assert_matches(fit, truth.on_grid(dense_near(7.9, 0.05, 14), np.linspace(-3, 5, 200)))
 
 
+@pytest.mark.parametrize("level", [-8.5, -10])
+def test_a_gamma_model_has_two_modes_too(level):
+    y, override = (
+        np.exp(level) * np.linspace(0.85, 1.15, 10),
+        {"cv_prior": "exponential_cv", "cv_upper": 3},
+    )
+    fit = covey.glm_cmcmc("y ~ 1", {"y": y}, "gamma", prior_var=1, prior_override=override, seed=1)
+    truth = Truth(covey.gamma(), np.ones((10, 1)), y, 1, override)
+    assert_matches(fit, truth.on_grid(dense_near(level, 0.03, 16), np.linspace(-4, 3, 200)))
+
+
+def test_the_log_link_can_fit_either_end_of_the_data():
+    x = np.linspace(-1, 1, 60)
+    fit = covey.glm_cmcmc("y ~ x", {"x": x, "y": np.cosh(5 * x)}, covey.gaussian("log"), seed=1)
+    assert (fit.draws["x"] > 0).mean() == pytest.approx(0.5, abs=0.03)
+
+
 def test_more_coefficients_than_rows_against_the_closed_form():
     rng = np.random.default_rng(3)
     x, y = rng.normal(size=(5, 12)), rng.normal(size=5)

@@ -34,6 +34,14 @@ def test_success_is_true_or_one_or_the_second_level(data, success):
     assert response.success == f"y = {success}"
 
 
+@pytest.mark.parametrize(
+    ("left", "success"),
+    [("factor(y)", "Yes"), ("I(y)", "Yes"), ("C(y, levels=['Yes', 'no'])", "no")],
+)
+def test_success_does_not_hang_on_how_the_response_is_wrapped(left, success):
+    assert design(f"{left} ~ 1", {"y": ["no", "Yes"]}).response.levels[1] == success
+
+
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_logical_response_with_a_gap(frame):
     with pytest.warns(covey.MissingDataWarning):

@@ -34,10 +34,6 @@ class Family:
     def __repr__(self) -> str:
         return f"{self.name}({self.link!r})"
 
-    @property
-    def is_log_concave(self) -> bool:
-        return self.name != "gaussian" or self.link == "identity"
-
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """The inverse link; for the binomial, the probability of one success."""
         return _INVERSE_LINKS[self.link](eta)

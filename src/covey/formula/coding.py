@@ -66,7 +66,7 @@ class Layout:
         ]
 
     def steps(self) -> np.ndarray:
-        """The step of each column that is built from two-valued factors only; otherwise NaN."""
+        """The step of each column made of two-valued factors only, or of none; otherwise NaN."""
         return np.array(
             [
                 math.prod(steps)

@@ -1,6 +1,7 @@
 """From a formula and the user's data to the arrays of a model."""
 
 import collections
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -90,6 +91,9 @@ def _complete_rows(columns: Columns) -> Columns:
 def _fitted_factor(factor: Expression, evaluate: Evaluator) -> Numbers | Levels:
     value = evaluate(factor)
     if isinstance(value, Numbers):
+        compares = not factor.is_lookup and re.search(r"[=!]=|[<>]| in ", factor.code)
+        if compares and all(np.ptp(column) == 0 for column in value.columns.values()):
+            raise ValueError(f"{factor.label} is the same in every row. Check what it compares.")
         return value
     value = _with_used_levels(factor.label, value)
     if len(value.values.categories) == 1:
@@ -135,9 +139,11 @@ def _response(expression: Expression, evaluate: Evaluator) -> Response:
     values = value.values
     if len(values.categories) != 2 or value.baseline is not None:
         values = _with_used_levels(label, value).values
-    if expression.is_lookup and not values.ordered:
+    if not values.ordered and value.baseline is None and values.categories.dtype.kind == "O":
         # By code point "Yes" would come before "no", and every sign would be reversed.
-        values = values.reorder_categories(sorted(values.categories, key=str.casefold))
+        values = values.reorder_categories(
+            sorted(values.categories, key=lambda v: str(v).casefold())
+        )
     return Response(label, (values.codes.astype(float),), values.categories.tolist())
 
 

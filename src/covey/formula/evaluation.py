@@ -17,11 +17,27 @@ from covey.formula.parsing import Expression
 from covey.formula.spelling import STRING
 from covey.formula.table import Columns
 
+
+def _is_among(values: Any, choices: Any) -> np.ndarray:
+    return np.isin(
+        np.asarray(values), [_alike(values, choice) for choice in np.ravel(choices).tolist()]
+    )
+
+
+def _alike(values: Any, constant: Any) -> Any:
+    """R would turn a number into text to compare them, where Python finds them never equal."""
+    first = np.asarray(values).ravel()[:1].tolist()
+    if first and isinstance(first[0], str) != isinstance(constant, str):
+        raise ValueError(f"it compares text with numbers, such as {first[0]!r} with {constant!r}")
+    return constant
+
+
 _HELPERS = {
     "_and": np.logical_and,
     "_or": np.logical_or,
     "_not": np.logical_not,
-    "_in": lambda values, choices: np.isin(np.asarray(values), list(np.ravel(choices))),
+    "_in": _is_among,
+    "_alike": _alike,
     "_number": lambda values: values * 1.0,
 }
 
@@ -151,4 +167,6 @@ class _RSemantics(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ops[0], ast.In):
             return _call("_in", node.left, node.comparators[0])
+        if isinstance(node.comparators[0], ast.Constant):
+            node.comparators[0] = _call("_alike", node.left, node.comparators[0])
         return node

@@ -1,6 +1,7 @@
 """The functions and constants that a formula may use: formulaic's, and R's usual ones."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +32,7 @@ def _categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> L
         levels = list(levels)
         if unlisted := [value for value in found.dropna().unique().tolist() if value not in levels]:
             raise ValueError(f"levels= leaves out {listed(unlisted)}")
-        found = pd.Categorical(np.asarray(found), categories=levels)
+        found = pd.Categorical(np.asarray(found), categories=levels, ordered=True)
     return Levels(found, contrasts)
 
 
@@ -48,7 +49,13 @@ def _log(values: Any, base: float | None = None) -> Any:
 
 
 def _as_numeric(values: Any) -> Any:
-    return np.asarray(values).astype(float)
+    if isinstance(values, Levels) or np.asarray(values).dtype.kind not in "biuf":
+        raise ValueError("it holds categories; convert the column to numbers in the data")
+    return np.asarray(values, dtype=float)
+
+
+def _extreme(pairwise: np.ufunc) -> Callable[..., Any]:
+    return lambda *parts: pairwise.reduce([pairwise.reduce(np.ravel(part)) for part in parts])
 
 
 def _cbind(*columns: Any) -> tuple[Any, ...]:
@@ -60,15 +67,15 @@ def _combine(*values: Any) -> Sequence[Any]:
 
 
 # Their first argument is taken as it is stored, not as float64.
-LEVEL_FUNCTIONS = ("C", "factor", "as_factor", "relevel", "as_numeric")
+LEVEL_FUNCTIONS = ("C", "factor", "as_factor", "relevel")
 R_SPELLINGS = {"as.factor": "as_factor", "as.numeric": "as_numeric"}
 
 # Of formulaic's, `lag` makes missing values after rows are dropped and `hashed` merges levels.
 NAMESPACE: dict[str, Any] = {
     **{name: value for name, value in TRANSFORMS.items() if name not in ("lag", "hashed", "Q")},
-    **{name: getattr(np, name) for name in ("sqrt", "log1p", "expm1", "abs", "floor", "round")},
+    **{name: getattr(np, name) for name in ("sqrt", "log1p", "expm1", "abs", "floor")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "sign", "pi")},
-    **{name: getattr(np, name) for name in ("mean", "median", "min", "max", "sum")},
+    **{name: getattr(np, name) for name in ("mean", "median", "sum")},
     "C": _categorical,
     "factor": _factor,
     "as_factor": _factor,
@@ -79,12 +86,17 @@ NAMESPACE: dict[str, Any] = {
     "ceiling": np.ceil,
     "qlogis": special.logit,
     "plogis": special.expit,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
+    "round": lambda values, digits=0: np.round(values, digits),
+    "min": _extreme(np.minimum),
+    "max": _extreme(np.maximum),
+    "pmin": lambda *parts: functools.reduce(np.minimum, parts),
+    "pmax": lambda *parts: functools.reduce(np.maximum, parts),
     "sd": lambda values: np.std(values, ddof=1),
     "ifelse": np.where,
     "cbind": _cbind,
     "c": _combine,
     "TRUE": True,
     "FALSE": False,
+    "T": True,
+    "F": False,
 }

@@ -94,9 +94,16 @@ class Speller:
                 if not in_code:
                     break
                 if in_code[-1]:
+                    _check_precedence(text, texts[: position + 2])
                     text = _PYTHON_SYMBOLS.get(text, text)
                 else:
                     _check_operator(text, texts[: position + 2], after)
+            elif kind == "number" and not in_code[-1] and before not in ("^", "**"):
+                nested = len(in_code) > 1 and "|" not in texts
+                if text not in ("0", "1") or nested or {before, after} & set("*/:"):
+                    raise ValueError(
+                        f"The {text} in the formula is not a term. Put arithmetic in I()."
+                    )
             elif text == "." and not in_code[-1]:
                 if not dot:
                     raise ValueError("The '.' in the formula stands for no columns.")
@@ -148,7 +155,20 @@ class Speller:
                 raise ValueError(f"Put the column {column!r} between backticks: `{column}`.")
 
 
+def _check_precedence(symbol: str, earlier: Sequence[str]) -> None:
+    """R's remainder and whole division bind more tightly than `*` and `/`, and Python's do not."""
+    depth = 0
+    for text in reversed(earlier if symbol in ("%%", "%/%") else []):
+        depth += (text == ")") - (text == "(")
+        if depth < 0 or (depth == 0 and text in ("+", "-", ",", "<", ">", "==", "&", "|")):
+            return
+        if depth == 0 and text in ("*", "/"):
+            raise ValueError(f"Use brackets to show whether {text} or {symbol} comes first.")
+
+
 def _check_operator(symbol: str, earlier: Sequence[str], after: str) -> None:
+    if symbol == "%in%":
+        raise ValueError("Write a nested term as g / x or g:x, not with %in%.")
     if symbol in ("|", "||"):
         raise ValueError("Random effects and other terms with '|' are not supported.")
     if symbol == "~":

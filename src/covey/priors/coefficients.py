@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from covey.errors import listed, suggestion
+from covey.priors.triangle import Triangle
 
 DEFAULT_SD = 10.0
 
@@ -28,20 +29,17 @@ class NormalPrior:
 
 
 def default_prior(
-    triangle: np.ndarray,
-    pivots: np.ndarray,
-    units: np.ndarray,
-    centre: np.ndarray,
-    response_unit: float,
+    triangle: Triangle, steps: np.ndarray, centre: np.ndarray, response_unit: float = 1.0
 ) -> NormalPrior:
-    """N(0, 100) about `centre`, on each column's residual from the columns before it.
+    """N(0, 100) about `centre`, on each column's residual from the columns before it."""
+    return prior_in_units(triangle, triangle.units(steps) / response_unit, centre)
 
-    `triangle` is R of the design's QR, with one row for each of the independent columns `pivots`.
-    `units` is the size of each residual, or of the column itself where there is none.
-    """
+
+def prior_in_units(triangle: Triangle, units: np.ndarray, centre: np.ndarray) -> NormalPrior:
+    factor, pivots = triangle.factor, triangle.pivots
     root = np.eye(len(units))
-    root[pivots] = triangle / triangle[np.arange(len(pivots)), pivots][:, None]
-    root *= units[:, None] / (DEFAULT_SD * response_unit)
+    root[pivots] = factor / factor[np.arange(len(pivots)), pivots][:, None]
+    root *= units[:, None] / DEFAULT_SD
     description = "normal, sd 10 on the centred, orthogonalised design (default)"
     return NormalPrior(centre, root, description, is_default=True)
 

@@ -1,7 +1,7 @@
 """A GLM with its priors settled: everything that defines the posterior."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from covey.backends.rows import Rows, rows_of
 from covey.families import Outcome
 from covey.formula.design import Design
 from covey.models.glm.scale import Scale
-from covey.models.glm.triangle import Triangle, triangle_of
 from covey.priors.coefficients import NormalPrior, default_prior, explicit_prior
 from covey.priors.scale import check_override, scale_prior
+from covey.priors.triangle import Triangle, triangle_of
 from covey.runtime.workers import Workers, row_blocks
 
 # Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
@@ -25,6 +25,7 @@ class Glm:
     """`triangle` projects the response on the scale of the link, where that is defined."""
 
     matrix: np.ndarray
+    steps: np.ndarray
     outcome: Outcome
     triangle: Triangle
     prior: NormalPrior
@@ -81,9 +82,20 @@ def settle(
     if prior is None:
         centre = outcome.constant_predictor() * triangle.solve(triangle.ones)
         unit = _response_unit(design.matrix, outcome, centre, has_intercept)
-        units = triangle.units(design.steps)
-        prior = default_prior(triangle.factor, triangle.pivots, units, centre, unit)
-    return Glm(design.matrix, outcome, triangle, prior, scale)
+        prior = default_prior(triangle, design.steps, centre, unit)
+    spare = len(outcome.y) - len(triangle.pivots)
+    if (
+        scale
+        and family.link == "identity"
+        and spare
+        and triangle.residual > scale.prior.size * spare**0.5
+        and scale.prior.is_default
+    ):
+        # Without an intercept, or with an offset, sigma can be far above the response's own sd.
+        scale = replace(
+            scale, prior=scale_prior("sigma", prior_override, triangle.residual / spare**0.5)
+        )
+    return Glm(design.matrix, design.steps, outcome, triangle, prior, scale)
 
 
 def _scale(outcome: Outcome, override: Any) -> Scale | None:

@@ -12,7 +12,7 @@ from covey.backends.selection import Likelihood
 from covey.families import Outcome
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.model import Glm
-from covey.models.glm.triangle import upper_factor
+from covey.priors.triangle import upper_factor
 from covey.runtime.workers import Workers, row_blocks
 
 Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -43,13 +43,16 @@ class ModeSearch:
         centres = np.array([basis @ factor[:, width], predictor * triangle.solve(triangle.ones)])
         return self.best_of(centres, basis)
 
-    def best_of(self, centres: np.ndarray, basis: np.ndarray) -> Laplace:
+    def best_of(
+        self, centres: np.ndarray, basis: np.ndarray, from_the_data: bool = False
+    ) -> Laplace:
+        """The scale starts where the user says, unless it is wanted `from_the_data`."""
         fits, scale = self.likelihood.values(centres), self.model.scale
         values = fits if scale is None else scale.rows / -2 * np.log(-fits)
         best = int(np.nanargmax(np.fmax(values + self.model.prior.log_density(centres), -np.inf)))
         ones = np.ones(len(basis))
         found = Laplace(centres[best], basis, ones, 0 * ones, 0 * ones, fits[best])
-        if scale is not None and scale.prior.start is not None:
+        if scale is not None and scale.prior.start is not None and not from_the_data:
             return replace(found, scale=scale.prior.start)
         return self._with_scale(found)
 
@@ -58,8 +61,8 @@ class ModeSearch:
         found, step = self._expand(start, derivatives)
         return self.best_of((found.centre + found.basis @ step)[None], found.basis)
 
-    def only_mode(self) -> Laplace:
-        """For a log-concave likelihood. With many rows, a few of them find the way first."""
+    def first_mode(self) -> Laplace:
+        """From a constant fit. With many rows, a few of them find the way first."""
         model = self.model
         rows, width = model.matrix.shape
         few = max(rows // 40, 150 * width)

@@ -1,7 +1,7 @@
 """Chooses how a GLM is sampled, and warms its particles up."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from covey.families import Family
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.model import Glm
 from covey.models.glm.newton import ModeSearch
-from covey.models.glm.posterior import Posterior, posterior_of
+from covey.models.glm.posterior import Posterior, ScaledPosterior
 from covey.models.glm.rugged import survey
+from covey.models.glm.saturation import unsaturated_prior
 from covey.models.glm.thinning import may_pay, tuned_thinning
 from covey.runtime.workers import Workers
 from covey.sampling.ellipsoid import Ellipsoid
@@ -46,23 +47,29 @@ def plan(
     workers: Workers,
 ) -> Plan:
     particles, family = settings.particles(model.dimension, move), model.outcome.family
-    search, guesses = ModeSearch(model, likelihood, workers), []
+    guesses: list[Ellipsoid] = []
     if model.scale is not None and family.link == "identity":
         linear = LinearPosterior.of(model, model.scale)
-        posterior = posterior_of(model, likelihood, linear.laplace())
+        posterior: Posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
         if move in ("auto", "direct"):
             return Plan(
                 posterior, Start(Direct(linear.draw_points), np.zeros((particles, model.dimension)))
             )
         if len(linear.grid.valleys()):
             guesses = linear.modes()
-    elif model.scale is not None and not family.is_log_concave:
-        posterior, guesses = survey(search, model.scale)
     else:
-        posterior = posterior_of(model, likelihood, search.only_mode())
+        search = ModeSearch(model, likelihood, workers)
+        mode = search.first_mode()
+        if model.prior.is_default and (wider := unsaturated_prior(search, mode)):
+            model = replace(model, prior=wider)
+            search = ModeSearch(model, likelihood, workers)
+            mode = search.mode(mode)
+        posterior = Posterior(likelihood, mode)
+        if model.scale is not None:
+            posterior, guesses = survey(search, model.scale, mode)
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
-        return Plan(posterior, warm_up.rugged(guesses, move))
+        return Plan(posterior, warm_up.rugged(guesses, "auto" if move == "thinning" else move))
     full_pass = functools.partial(warm_up.near_mode, Ellipsoid.standard(model.dimension), move)
     if move == "thinning":
         return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=None))

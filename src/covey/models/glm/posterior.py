@@ -7,7 +7,6 @@ import numpy as np
 
 from covey.backends.selection import Likelihood
 from covey.models.glm.laplace import Laplace
-from covey.models.glm.model import Glm
 from covey.models.glm.scale import Scale
 from covey.sampling.ellipsoid import Ellipsoid
 
@@ -132,9 +131,3 @@ class ScaledPosterior(Posterior):
     ) -> np.ndarray:
         scale_terms = self.scale.normaliser(scale) + self.scale.prior.log_density(axis)
         return fits / scale**2 + scale_terms + self.log_prior(z) + np.log(sds).sum(axis=1)
-
-
-def posterior_of(model: Glm, likelihood: Likelihood, laplace: Laplace) -> Posterior:
-    if model.scale is None:
-        return Posterior(likelihood, laplace)
-    return ScaledPosterior(likelihood, laplace, model.scale)

@@ -1,10 +1,13 @@
-"""Where the posterior of a Gaussian log or inverse model may lie, besides its best mode.
+"""Where a posterior with a scale parameter may lie, besides its first mode.
 
-Their likelihood levels off as a mean goes to zero, and the inverse link can have a mode on each
-side of its pole. Either place can hold real mass.
+If prior and data conflict, a second mode lets the scale absorb the data. The Gaussian log and
+inverse links also level off as a mean goes to zero, can fit one part of the data or another, and
+the inverse link can have a mode on each side of its pole.
 """
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,20 +22,20 @@ from covey.sampling.ellipsoid import Ellipsoid
 # In log mass: a region this far below the best mode is not worth a visit.
 _NEGLIGIBLE = 14.0
 _MOST_ROW_DIRECTIONS = 6
+# A mode that costs this much log prior, or leaves this share of the squares, may have a rival.
+_STRAINED_PRIOR = 4.0
+_POOR_FIT = 0.1
 
 
 # A shape in z, and the centre and sd of the scale on its axis.
 _Region = tuple[Ellipsoid, float, float]
 
 
-def survey(search: ModeSearch, scale: Scale) -> tuple[ScaledPosterior, list[Ellipsoid]]:
+def survey(
+    search: ModeSearch, scale: Scale, first: Laplace
+) -> tuple[ScaledPosterior, list[Ellipsoid]]:
     """The posterior about its best mode; and, unless that is all, every place with mass."""
-    predictor = search.model.outcome.constant_predictor()
-    starts = [search.starting_point(predictor)]
-    starts.append(search.after_one_step(starts[0], _about_the_response(search.model.outcome)))
-    if search.model.outcome.family.link == "inverse":
-        starts.append(search.starting_point(-predictor))
-    modes = [search.mode(start) for start in starts]
+    modes = [first, *map(search.mode, _other_starts(search, first))]
     masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
     best = modes[int(masses.argmax())]
     others = [
@@ -41,17 +44,33 @@ def survey(search: ModeSearch, scale: Scale) -> tuple[ScaledPosterior, list[Elli
         if mass > masses.max() - _NEGLIGIBLE
     ]
     regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
-    regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
+    if search.model.outcome.family.name == "gaussian":
+        regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
     posterior = ScaledPosterior(search.likelihood, best, scale)
     guesses = [posterior.shape_of(*region) for region in regions]
     return posterior, guesses and [Ellipsoid.standard(posterior.dimension), *guesses]
 
 
-def _about_the_response(outcome: Outcome) -> Derivatives:
-    """Derivatives that expand each row's likelihood at a mean near its own response."""
+def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
+    outcome, prior = search.model.outcome, search.model.prior
+    if prior.log_density(first.centre) < -_STRAINED_PRIOR:
+        yield search.best_of(prior.mean[None], np.linalg.inv(prior.root), from_the_data=True)
+    if outcome.family.name != "gaussian":
+        return
+    yield search.after_one_step(first, _about_the_response(outcome, leftovers=False))
+    if -2 * first.fit > _POOR_FIT * np.square(outcome.y).sum():
+        yield search.after_one_step(first, _about_the_response(outcome, leftovers=True))
+    if outcome.family.link == "inverse":
+        yield search.starting_point(-outcome.constant_predictor())
+
+
+def _about_the_response(outcome: Outcome, leftovers: bool) -> Derivatives:
+    """Expands each row's likelihood at a mean near its response, or what a fit leaves of that."""
     least = 0.05 * np.abs(outcome.y).mean() or 1.0
 
     def derivatives(rows: Outcome, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if leftovers:
+            rows = replace(rows, y=rows.y - rows.family.mean(eta))
         if rows.family.link == "log":
             near = np.log(np.maximum(rows.y, least))
         else:
