@@ -14,6 +14,8 @@ import numpy as np
 from measuring import timed
 
 DRAWS = 4000
+# nutpie needs minutes for each thousand draws of a model with hundreds of coefficients.
+WIDE_NUTPIE_DRAWS = 1000
 
 
 def nutpie_runs(case):
@@ -28,12 +30,13 @@ def nutpie_runs(case):
     model.build()
     compiled = nutpie.compile_pymc_model(model.backend.model)
     names = ["Intercept", *case.data.columns.drop("y")]
+    draws = DRAWS if case.matrix.shape[1] < 100 else WIDE_NUTPIE_DRAWS
     for adaptation in ("diag", "low_rank"):
         options = {"chains": 1, "cores": 1, "seed": 1, "progress_bar": False}
         trace, seconds = timed(
-            lambda: nutpie.sample(compiled, draws=DRAWS, adaptation=adaptation, **options)  # noqa: B023
+            lambda: nutpie.sample(compiled, draws=draws, adaptation=adaptation, **options)  # noqa: B023
         )
-        parts = [trace.posterior[name].to_numpy().reshape(1, DRAWS, -1) for name in names]
+        parts = [trace.posterior[name].to_numpy().reshape(1, draws, -1) for name in names]
         yield f"bambi + nutpie ({adaptation})", np.concatenate(parts, axis=2), seconds
 
 
@@ -44,18 +47,27 @@ def numpyro_runs(case):
     from numpyro.infer import MCMC, NUTS
 
     numpyro.enable_x64()
-    orthogonal, factor = np.linalg.qr(case.matrix)
-    size, y = len(orthogonal) ** 0.5, case.data["y"].to_numpy()
+    matrix, y = case.matrix, case.data["y"].to_numpy()
+    width = matrix.shape[1]
+    if "g" in case.data:  # A factor is far quicker by indexing, with a mean for each level.
+        codes, dense = np.unique(case.data["g"], return_inverse=True)[1], matrix[:, 1:3]
+        form, to_coefficients = "indexed", np.eye(width)[[2, 0, 1, *range(3, width)]]
+        to_coefficients[3:, 2] = -1
+    else:
+        dense, factor = np.linalg.qr(matrix / len(y) ** 0.5)
+        form, dense, to_coefficients = "QR", dense * len(y) ** 0.5, np.linalg.inv(factor)
 
     def model():
-        prior = distributions.Normal(0, 10).expand([len(factor)])
-        eta = jax.numpy.dot(size * orthogonal, numpyro.sample("theta", prior))
+        theta = numpyro.sample("theta", distributions.Normal(0, 10).expand([width]))
+        eta = jax.numpy.dot(dense, theta[: dense.shape[1]])
+        if form == "indexed":
+            eta += theta[2:][codes]
         if case.family.name == "binomial":
             numpyro.sample("y", distributions.Bernoulli(logits=eta), obs=y)
         else:
             numpyro.sample("y", distributions.Poisson(jax.numpy.exp(eta)), obs=y)
 
-    for mass in ("diagonal", "dense")[: 1 if len(factor) > 100 else 2]:
+    for mass in ("diagonal", "dense")[: 1 if width > 100 else 2]:
 
         def run(key, dense=mass == "dense"):
             move = NUTS(model, dense_mass=dense)
@@ -66,7 +78,7 @@ def numpyro_runs(case):
         key = jax.random.key(1)
         compiled = jax.jit(run).lower(key).compile()
         theta, seconds = timed(lambda: np.asarray(compiled(key)))  # noqa: B023
-        yield f"NumPyro (QR, {mass})", size * np.linalg.solve(factor, theta.T).T[None], seconds
+        yield f"NumPyro ({form}, {mass})", (theta @ to_coefficients.T)[None], seconds
 
 
 def r_runs(case):

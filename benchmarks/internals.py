@@ -14,7 +14,7 @@ from measuring import machine, median_seconds, timed
 import covey
 from covey.backends.cpu import CpuLikelihood
 from covey.backends.rows import rows_of
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.runtime.workers import working
 
 SMALL_DATA = (

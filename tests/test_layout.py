@@ -10,9 +10,10 @@ import covey
 PACKAGE = Path(covey.__file__).parent
 LAYERS = [
     ["__init__"],
+    ["datasets", "loading"],
     ["models"],
     ["results"],
-    ["formula", "sampling", "backends"],
+    ["formula", "sampling", "gp", "backends"],
     ["families", "priors"],
     ["compiled", "runtime"],
     ["errors"],

@@ -5,9 +5,9 @@ import pytest
 from scipy import sparse, special, stats
 
 import covey
-from covey.backends.cpu import CpuLikelihood
 from covey.backends.rows import rows_of
-from covey.families import Outcome
+from covey.backends.selection import choose_likelihood
+from covey.families.outcome import Outcome
 from covey.runtime.workers import Workers
 
 KINDS = [
@@ -52,7 +52,7 @@ def expected(outcome, eta):
 
 def check(outcome, design, coefficients, threads=1, form=np.asarray):
     workers = Workers(threads)
-    likelihood = CpuLikelihood(form(design), rows_of(outcome), workers)
+    likelihood = choose_likelihood(form(design), rows_of(outcome), "cpu", workers)
     values, gradients = likelihood.values_and_gradients(coefficients)
     only_values = likelihood.values(coefficients)
     workers.close()
@@ -67,7 +67,7 @@ def check(outcome, design, coefficients, threads=1, form=np.asarray):
 
 @every_kind
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (47, 2, 15), (50, 7, 17), (6200, 4, 33), (9, 1100, 40)]
+    "shape", [(1, 1, 1), (47, 2, 15), (50, 7, 17), (6200, 4, 33), (9, 63, 300), (500, 70, 130)]
 )
 def test_awkward_sizes(family, counts, shape):
     rows, width, particles = shape
@@ -120,7 +120,7 @@ def test_threads_change_no_bit(rows):
 @every_kind
 def test_overflow_and_nan_never_look_likely(family, counts):
     outcome = outcome_of(family, counts, 100, np.random.default_rng(5))
-    likelihood = CpuLikelihood(np.ones((100, 1)), rows_of(outcome), Workers())
+    likelihood = choose_likelihood(np.ones((100, 1)), rows_of(outcome), "cpu", Workers())
     extremes = [[np.nan], [0.7]]
     if family.name != "gaussian" or family.link == "identity":
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]

@@ -8,7 +8,7 @@ from invariance import Skewed, worst_departure
 
 import covey
 from covey.backends.cpu import CpuLikelihood
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.formula.design import build_design
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.model import settle

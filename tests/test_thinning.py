@@ -9,7 +9,7 @@ from test_loops import KINDS, expected, outcome_of
 from truth import Truth, assert_matches, simulate, worst_error
 
 import covey
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.models.glm import expansion, thinning
 
 WITH_BOUNDS = [kind for kind in KINDS if kind[0].name != "gaussian"]

@@ -1,9 +1,15 @@
 """Covey: the exact posterior of a regression, about as fast as a point estimate."""
 
-from covey.errors import ConvergenceWarning, MissingDataWarning, PriorWarning
-from covey.families import Family, binomial, gamma, gaussian, poisson
+from covey import datasets
+from covey.errors import ConvergenceWarning, LooWarning, MissingDataWarning, PriorWarning
+from covey.families.family import Family, binomial, gamma, gaussian, poisson
+from covey.loading import load
 from covey.models.glm.entry import glm_cmcmc
 from covey.models.glm.fit import GlmFit
+from covey.models.kmr.coordinates import coclustering
+from covey.models.kmr.entry import kmr
+from covey.models.kmr.fit import KmrFit
+from covey.results.loo import Loo, compare
 
 __version__ = "0.1.0"
 
@@ -11,11 +17,19 @@ __all__ = [
     "ConvergenceWarning",
     "Family",
     "GlmFit",
+    "KmrFit",
+    "Loo",
+    "LooWarning",
     "MissingDataWarning",
     "PriorWarning",
     "binomial",
+    "coclustering",
+    "compare",
+    "datasets",
     "gamma",
     "gaussian",
     "glm_cmcmc",
+    "kmr",
+    "load",
     "poisson",
 ]

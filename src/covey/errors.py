@@ -23,6 +23,10 @@ class PriorWarning(UserWarning):
     """An explicit prior holds the posterior far from where the data alone would put it."""
 
 
+class LooWarning(UserWarning):
+    """Some rows' leave-one-out estimates are unreliable."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep in Covey the cause was found."""
     package = Path(__file__).parent

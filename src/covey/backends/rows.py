@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from covey.errors import MissingDataWarning, listed, warn
 from covey.formula.coding import Layout
@@ -37,15 +38,21 @@ class Response:
 
 @dataclass(frozen=True)
 class Design:
-    """`matrix` is (rows, coefficients). `steps` is described in `Layout.steps`."""
+    """`matrix` is (rows, coefficients). `steps` is described in `Layout.steps`.
+
+    `levels`, by factor, and the transforms' `state` are what new rows must be coded with.
+    """
 
     formula: Formula
+    also: Sequence[str]
     columns: Columns
     response: Response
     matrix: np.ndarray
     offset: np.ndarray | None
     names: list[str]
     steps: np.ndarray
+    levels: dict[str, pd.Index]
+    state: dict[str, Any]
 
     @property
     def rows_dropped(self) -> int:
@@ -59,6 +66,23 @@ def build_design(
     table = Table(data)
     formula = parse(text, table.names, outside_dot=also)
     columns = _complete_rows(table.read(list(dict.fromkeys([*formula.columns(), *also]))))
+    # The fit outlives the user's table, so it needs its own columns; the matrix holds most.
+    shared = _plain_terms(formula, columns)
+    owned = {
+        name: column if name in shared else column.copy() for name, column in columns.values.items()
+    }
+    design = design_from(formula, replace(columns, values=owned), workers, also, reserved)
+    owned.update({name: design.matrix[:, design.names.index(name)] for name in shared})
+    return design
+
+
+def design_from(
+    formula: Formula,
+    columns: Columns,
+    workers: Workers,
+    also: Sequence[str],
+    reserved: Collection[str] = (),
+) -> Design:
     evaluate = Evaluator(columns, state={})
     response = _response(formula.response, evaluate)
     values = {factor.code: _fitted_factor(factor, evaluate) for factor in formula.factors}
@@ -66,7 +90,21 @@ def build_design(
     _check_names(layout.names, reserved)
     offset = total_offset(formula, evaluate)
     matrix = layout.whole_matrix(len(columns), workers)
-    return Design(formula, columns, response, matrix, offset, layout.names, layout.steps())
+    levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
+    coding = layout.names, layout.steps(), levels, evaluate.state
+    return Design(formula, also, columns, response, matrix, offset, *coding)
+
+
+def _plain_terms(formula: Formula, columns: Columns) -> set[str]:
+    """Float columns that stand in the matrix as they are, and that nothing else will point to."""
+    others = [formula.response, *formula.offsets]
+    elsewhere = {variable.column for part in others for variable in part.variables.values()}
+    plain = {term[0].label for term in formula.terms if len(term) == 1 and term[0].is_lookup}
+    return {
+        name
+        for name in (plain - elsewhere) & set(columns.values)
+        if columns.values[name].dtype == float
+    }
 
 
 def total_offset(formula: Formula, evaluate: Evaluator) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,7 +54,8 @@ class Evaluator:
     """`state` holds what transforms such as `scale` learn from the first rows they see."""
 
     def __init__(self, columns: Columns, state: dict[str, Any]) -> None:
-        self.columns, self.state = columns, state
+        self.columns, self.state, self._is_fitting = columns, state, not state
+        state.setdefault("summaries", {})
 
     def __call__(self, expression: Expression) -> Numbers | Levels:
         return self.classify(expression, self.raw(expression))
@@ -69,10 +71,18 @@ class Evaluator:
             return variables[expression.code]
         try:
             series = {alias: pd.Series(values, copy=False) for alias, values in variables.items()}
-            names = NAMESPACE | _HELPERS | series
+            names = NAMESPACE | _HELPERS | series | {"_kept": self._kept}
             return stateful_eval(_with_r_semantics(expression.code), names, None, self.state, None)
         except Exception as error:
             raise ValueError(f"Cannot compute {expression.label}: {error}") from error
+
+    def _kept(self, code: str, value: Any) -> Any:
+        """A summary of the rows, such as their mean, keeps the value that it had in the fit."""
+        kept = self.state["summaries"]
+        is_numbers = isinstance(value, float | np.number | np.ndarray)
+        if self._is_fitting and is_numbers and np.shape(value)[:1] != (len(self.columns),):
+            kept[code] = value
+        return kept.get(code, value)
 
     def classify(self, expression: Expression, value: Any) -> Numbers | Levels:
         label = expression.label
@@ -149,6 +159,11 @@ def _number(node: ast.expr) -> ast.expr:
 
 
 class _RSemantics(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        key = f"call{zlib.crc32(ast.unparse(node).encode())}"
+        self.generic_visit(node)
+        return _call("_kept", ast.Constant(key), node)
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         return ast.BinOp(_number(self.visit(node.left)), node.op, _number(self.visit(node.right)))
 

@@ -27,16 +27,25 @@ class Expression:
 
 @dataclass(frozen=True)
 class Formula:
-    """Each term is a product of factors, in formulaic's order; the intercept's is empty."""
+    """Each term is a product of factors, in formulaic's order; the intercept's is empty.
+
+    `mentioned` has every column that the text names or its '.' covers, in the table's order.
+    """
 
     text: str
     response: Expression
     terms: list[tuple[Expression, ...]]
     offsets: list[Expression]
+    mentioned: list[str]
 
     @property
     def factors(self) -> list[Expression]:
         return list({factor.code: factor for term in self.terms for factor in term}.values())
+
+    def is_level(self, column: str) -> bool:
+        """Whether some term takes the column's values as levels, whatever they are."""
+        variables = (v for factor in self.factors for v in factor.variables.values())
+        return any(variable.column == column and variable.as_stored for variable in variables)
 
     def columns(self, *, response: bool = True) -> list[str]:
         parts = [self.response] * response + self.factors + self.offsets
@@ -79,7 +88,8 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
         raise ValueError("Add each offset once, with '+'. To subtract x, write offset(-x).")
     if any(factor.code == response.code for term in terms for factor in term):
         raise ValueError(f"The response {response.label!r} is also a predictor.")
-    return Formula(" ".join(text.split()), response, terms, offsets)
+    named = {variable.column for variable in speller.variables.values()}
+    return Formula(text.strip(), response, terms, offsets, [c for c in columns if c in named])
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """One view of a pandas frame, a polars frame or a dict of columns, read a column at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import listed
-from covey.formula.columns import Column, normalise
+from covey.formula.columns import Column, as_stored, normalise
 
 _PADDING = " \t\r\n\xa0\ufeff"
 
@@ -74,20 +74,52 @@ class Columns:
             return f"row {position}"
         return f"row {label!r} (position {position})"
 
-    def complete(self) -> tuple["Columns", dict[str, int]]:
+    @property
+    def used_index(self) -> pd.Index:
+        return self.index if self.kept is None else self.index[self.kept]
+
+    def positions(self, block: slice) -> slice | np.ndarray:
+        """Where a block of these rows stood in the table."""
+        return block if self.kept is None else self.kept[block]
+
+    def whole(self) -> "Columns":
+        """Names for all the table's rows, with no values."""
+        return Columns({}, self.index)
+
+    def subset(self, rows: np.ndarray) -> "Columns":
+        values = {name: column[rows] for name, column in self.values.items()}
+        return Columns(values, self.index, rows if self.kept is None else self.kept[rows])
+
+    def typical(self, name: str, count: int) -> Column:
+        """`count` copies of a column's middle number, or its commonest level."""
+        column = as_stored(self.values[name])
+        if column.dtype.kind in "iuf":
+            row = np.argsort(column)[len(column) // 2]
+        else:
+            codes = pd.factorize(column)[0]
+            row = np.argmax(codes == np.bincount(codes).argmax())
+        return column[np.full(count, row)]
+
+    def span(self, name: str, as_levels: bool) -> Column:
+        """An even grid over a column's numbers, or each of its levels."""
+        column = as_stored(self.values[name])
+        distinct = pd.Series(column).drop_duplicates().sort_values()
+        if as_levels or column.dtype.kind not in "iuf" or len(distinct) <= 2:
+            return distinct.array
+        return np.linspace(column.min(), column.max(), 100)
+
+    def complete(self, ignoring: Collection[str] = ()) -> tuple["Columns", dict[str, int]]:
         """The rows with nothing missing, and how many values each column was missing."""
         incomplete = np.zeros(len(self), dtype=bool)
         counts = {}
         for name, column in self.values.items():
             missing = pd.isna(column)
-            if missing.any():
+            if missing.any() and name not in ignoring:
                 counts[name] = int(missing.sum())
                 incomplete |= missing
         if not counts:
             return self, counts
-        kept = np.flatnonzero(~incomplete)
-        values = {name: column[kept] for name, column in self.values.items()}
-        return Columns(values, self.index, kept), counts
+        return self.subset(np.flatnonzero(~incomplete)), counts
 
 
 def _from_polars(column: Any) -> pd.Series:

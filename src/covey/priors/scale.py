@@ -40,6 +40,12 @@ class ScalePrior:
             return np.exp(axis)
         return (self.lower + (self.size - self.lower) * special.expit(axis)) ** (1 / self.power)
 
+    def axis(self, scale: np.ndarray) -> np.ndarray:
+        if self.shape != "uniform":
+            return np.log(scale)
+        share = (scale**self.power - self.lower) / (self.size - self.lower)
+        return special.logit(np.clip(share, 1e-300, 1 - 1e-16))
+
     def log_scale_slope(self, axis: np.ndarray) -> np.ndarray:
         if self.shape != "uniform":
             return np.ones_like(axis)

@@ -1,100 +1,191 @@
-"""What every fit offers: its draws, their summary and a printout."""
+"""What every fit offers: its draws, their summary, a printout, plots, and saving."""
 
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from covey.errors import ConvergenceWarning, check_choice, listed, suggestion, warn
+from covey.results import parameter_plots
+from covey.results.export import to_arviz
+from covey.results.record import Record
 from covey.results.report import Report, count
+from covey.results.storage import save_record
+from covey.results.tables import tail_levels
 from covey.runtime.workers import working
-from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import diagnose, mean_ess
 
 
 class Fit:
-    """Posterior draws, with the coefficients first among the parameters."""
+    """Posterior draws.
 
-    _title: str
-    _facts: list[tuple[str, str]]
-    _notes: list[str]
+    Attributes
+    ----------
+    seed
+        The seed that repeats the fit.
+    move, acceptance_rate
+        The move that made the draws, and the share of its proposals accepted after warm-up.
+    """
 
-    def __init__(
-        self,
-        path: np.ndarray,
-        iterations: int,
-        names: Sequence[str],
-        coefficients: int,
-        convergence: Convergence,
-        seed: int,
-    ) -> None:
-        self._path, self._iterations, self._names = path, iterations, list(names)
-        self._coefficients, self._convergence = coefficients, convergence
-        self.seed = seed
+    _CHAIN: ClassVar[str] = "particle"
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._options = record, record.options
+        self.seed: int = record.options["seed"]
+        self.move: str = record.options["move"]
+        self.acceptance_rate: float = record.options["acceptance_rate"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._record,)
 
     @property
     def converged(self) -> bool:
-        return self._convergence.is_reached
+        return self._record.convergence.is_reached
 
     @property
     def verdict(self) -> str:
         """Whether the run met its targets, in a sentence."""
-        return self._convergence.verdict(self._names)
+        return self._record.convergence.verdict(self._judged_names())
 
     @functools.cached_property
     def draws(self) -> pd.DataFrame:
-        """One row for each draw: `iter` and `particle`, both from 1, then the parameters."""
-        kept, particles, _ = self._path.shape
-        numbers = np.arange(self._iterations - kept, self._iterations) + 1
+        """One row for each draw: `iter` and `particle` or `chain`, from 1; then the parameters."""
+        record = self._record
+        kept, chains, _ = record.path.shape
+        numbers = np.arange(record.iterations - kept, record.iterations) + 1
         columns = {
-            "iter": np.repeat(numbers, particles),
-            "particle": np.tile(np.arange(1, particles + 1), kept),
+            "iter": np.repeat(numbers, chains),
+            self._CHAIN: np.tile(np.arange(1, chains + 1), kept),
         }
-        return pd.DataFrame(columns | dict(zip(self._names, self._flat.T, strict=True)))
+        return pd.DataFrame(columns | dict(zip(record.names, self._flat.T, strict=False)))
 
     def coef(self) -> pd.Series:
         """The posterior mean of each coefficient."""
-        means = self._flat[:, : self._coefficients].mean(axis=0)
-        return pd.Series(means, index=self._names[: self._coefficients], name="mean")
+        names = self._coefficient_names
+        return pd.Series(self._flat[:, : len(names)].mean(axis=0), index=names, name="mean")
 
-    def summary(self) -> pd.DataFrame:
-        """By parameter: mean, sd, quantiles, the mean's Monte Carlo error, bulk ESS and R-hat."""
-        return self._summary.copy()
+    def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """By parameter: mean, sd, quantiles, the mean's Monte Carlo error, bulk ESS and R-hat.
 
-    @functools.cached_property
-    def _summary(self) -> pd.DataFrame:
+        The outer quantiles hold `level` of the posterior. `exponentiate` summarises exp of each
+        coefficient: odds ratios for the logit link, and rate ratios for the log link.
+        """
+        record, levels = self._record, sorted([*tail_levels(level), 0.5])
+        path = record.path[:, :, : len(record.names)].copy()
         with working() as workers:
-            found = self._convergence.diagnostics
-            if len(self._path) < self._iterations:
-                found = diagnose(self._path, workers)
-            sd = self._flat.std(axis=0, ddof=1)
-            low, middle, high = np.quantile(self._flat, [0.025, 0.5, 0.975], axis=0)
+            if exponentiate:
+                self._check_ratios()
+                coefficients = path[:, :, : len(self._coefficient_names)]
+                np.exp(coefficients, out=coefficients)
+            found = record.convergence.diagnostics
+            if len(path) < record.iterations:
+                found = diagnose(path, workers)
+            flat = path.reshape(-1, path.shape[2])
+            sd = flat.std(axis=0, ddof=1)
+            quantiles = zip(levels, np.quantile(flat, levels, axis=0), strict=True)
             columns = {
-                "mean": self._flat.mean(axis=0),
+                "mean": flat.mean(axis=0),
                 "sd": sd,
-                "q2.5": low,
-                "q50": middle,
-                "q97.5": high,
-                "mcse": sd / np.sqrt(mean_ess(self._path)),
-                "ess": found.ess,
-                "r_hat": found.r_hat,
+                **{f"q{100 * share:.10g}": values for share, values in quantiles},
+                "mcse": sd / np.sqrt(mean_ess(path)),
+                "ess": found.ess[: len(sd)],
+                "r_hat": found.r_hat[: len(sd)],
             }
-        return pd.DataFrame(columns, index=pd.Index(self._names, name="parameter"))
+        return pd.DataFrame(columns, index=pd.Index(record.names, name="parameter"), copy=True)
 
-    @property
-    def _flat(self) -> np.ndarray:
-        return self._path.reshape(-1, len(self._names))
+    def plot(self, kind: str = "intervals", *, ax: Any = None, **options: Any) -> Any:
+        """Draw one of the plots in the manual, on `ax` if given, and return its axes."""
+        plots = self._plots()
+        return plots[check_choice("kind", kind, plots)](ax=ax, **options)
 
-    def _report(self) -> Report:
-        remarks = [self.verdict, *self._notes]
-        if len(self._path) < self._iterations:
-            remarks.insert(
-                0, f"The table is of the last {count(len(self._path), 'iteration')} only."
-            )
-        return Report(self._title, self._facts, self._summary, remarks)
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ's own type, in four chains made of whole particles."""
+        return to_arviz(self._record.path, self._variables())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file for `covey.load`. It holds the columns that the model uses."""
+        save_record(self._record, path)
 
     def __repr__(self) -> str:
         return self._report().text()
 
     def _repr_html_(self) -> str:
         return self._report().html()
+
+    @property
+    def _flat(self) -> np.ndarray:
+        return self._record.path.reshape(-1, self._record.path.shape[2])
+
+    @property
+    def _coefficient_names(self) -> list[str]:
+        return self._record.names[: self._options["coefficients"]]
+
+    def _check_ratios(self) -> None:
+        """Refuse to exponentiate where that has no meaning."""
+
+    def _judged_names(self) -> Sequence[str]:
+        return self._record.names
+
+    def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
+        """For ArviZ: each variable's values in the path, and its dimension's name and labels."""
+        names, first = self._record.names, self._options["coefficients"]
+        others = {names[at]: (slice(at, at + 1), None, ()) for at in range(first, len(names))}
+        return {"beta": (slice(first), "coefficient", names[:first]), **others}
+
+    def _plots(self) -> dict[str, Callable[..., Any]]:
+        def drawn_by(draw: Callable[..., Any], usual: Sequence[str]) -> Callable[..., Any]:
+            def plot(parameters: Sequence[str] | str = usual, **options: Any) -> Any:
+                return draw(self._paths_of(parameters), **options)
+
+            return plot
+
+        names, coefficients = self._record.names, self._coefficient_names
+        slopes = [name for name in coefficients if name != "Intercept"] or coefficients
+        return {
+            "intervals": drawn_by(parameter_plots.intervals, slopes),
+            "densities": drawn_by(parameter_plots.densities, names[:60]),
+            "traces": drawn_by(parameter_plots.traces, names[:60]),
+            "pairs": drawn_by(parameter_plots.pairs, names[:5]),
+        }
+
+    def _paths_of(self, parameters: Sequence[str] | str) -> dict[str, np.ndarray]:
+        names = self._record.names
+        chosen = [parameters] if isinstance(parameters, str) else list(parameters)
+        for name in chosen or [""]:
+            if name not in names:
+                hint = suggestion(str(name), names) or f" They are {listed(names)}."
+                raise ValueError(f"{name!r} is not a parameter.{hint}")
+        return {name: self._record.path[:, :, names.index(name)] for name in chosen}
+
+    def _describe(self) -> tuple[str, list[tuple[str, str]]]:
+        """The printout's title, and its facts about the model."""
+        raise NotImplementedError
+
+    def _report(self) -> Report:
+        record, (title, facts) = self._record, self._describe()
+        kept, chains, _ = record.path.shape
+        size = f"{count(chains, self._CHAIN)} x {count(record.iterations, 'iteration')}"
+        place = f" on {self._options['backend'].upper()}" if "backend" in self._options else ""
+        how = f"{size}, {self.move} move{place}, acceptance {self.acceptance_rate:.2f}"
+        remarks = [self.verdict, *self._options["notes"]]
+        if kept < record.iterations:
+            remarks.insert(0, f"The table is of the last {count(kept, 'iteration')} only.")
+        return Report(title, [*facts, ("Sampler", how)], self.summary(), remarks)
+
+
+def warn_unless_converged(fit: Fit, it: int | None = None, move: str = "auto") -> None:
+    if fit.converged:
+        return
+    if it:
+        advice = "Raise `it`, or leave it out so that the run goes on until it converges."
+    elif move != "auto":
+        advice = "The run reached its cap on effort. Try move='auto'."
+    else:
+        advice = (
+            "The run reached its cap on effort. A tighter prior or a simpler model usually helps; "
+            "or call extend() to run for longer."
+        )
+    warn(f"{fit.verdict} {advice}", ConvergenceWarning)

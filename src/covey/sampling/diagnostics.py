@@ -36,6 +36,12 @@ def groups_of(particles: int) -> np.ndarray:
     return np.arange(particles) * min(particles, _MOST_GROUPS) // particles
 
 
+def ess_for_r_hat(particles: int, parameters: int) -> float:
+    """About the ESS at which the largest R-hat of a stationary run falls under 1.01."""
+    groups = 2 * particles if particles < _MOST_GROUPS else _MOST_GROUPS
+    return float(groups * special.chdtri(groups - 1, 0.3 / parameters) / (groups - 1) / 0.0201)
+
+
 def diagnose(path: np.ndarray, workers: Workers) -> Diagnostics:
     iterations, particles, parameters = path.shape
     if iterations < LEAST_ITERATIONS:
@@ -142,15 +148,19 @@ def _autocovariance(centred: np.ndarray, lags: int) -> np.ndarray:
 
 def _nested_r_hat(series: np.ndarray) -> np.ndarray:
     count, length, chains = series.shape
-    groups = groups_of(chains // 2)
+    means = _chain_means(series)
+    if chains < 2 * _MOST_GROUPS:  # Few long chains: each half is a group, as in split R-hat.
+        groups = np.arange(chains)
+    else:
+        groups, length = groups_of(chains // 2), 2 * length
+        means = means.reshape(count, 2, -1).mean(axis=1)
     sizes = np.bincount(groups)
     averaging = (groups[:, None] == np.arange(len(sizes))) / sizes
-    means = _chain_means(series).reshape(count, 2, -1).mean(axis=1)
     flat = series.reshape(count, -1)
     within_particles = np.vecdot(flat, flat) / flat.shape[1] - np.square(means).mean(axis=1)
     group_means = means @ averaging
     spreads = (np.square(means) @ averaging - group_means**2) * sizes / np.maximum(sizes - 1, 1)
-    within = spreads.mean(axis=1) + within_particles * 2 * length / (2 * length - 1)
+    within = spreads.mean(axis=1) + within_particles * length / (length - 1)
     return np.sqrt(1 + group_means.var(axis=1, ddof=1) / within)
 
 

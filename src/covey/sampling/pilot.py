@@ -12,6 +12,8 @@ from covey.sampling.target import Target, nan_as_impossible
 _GOOD_ENOUGH = 0.9
 _LEAST_EFFICIENCY = 0.6
 _MOST_REFINEMENTS = 3
+# Past this dimension, refining a poor proposal costs as much as warming HMC up, and seldom saves it.
+_WIDE = 100
 PROBE_DISTANCE = 4.0
 # A tail with more log weight than this would be proposed too rarely for a run to notice it.
 MOST_TAIL_EXCESS = 2.2
@@ -78,7 +80,7 @@ def best_pilot(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Pi
     freedom = max(30.0, 6.0 * target.dimension)
     best = Pilot.drawn(target, Student(shape, freedom), 256, rng)
     for _ in range(_MOST_REFINEMENTS):
-        if best.efficiency > _GOOD_ENOUGH:
+        if best.efficiency > _GOOD_ENOUGH or (target.dimension > _WIDE and best.efficiency < 0.15):
             break
         refined = _refined(target, best.proposal.shape, rng)
         if refined is None:

@@ -8,17 +8,15 @@ import numpy as np
 
 from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
-from covey.sampling.diagnostics import diagnose
+from covey.sampling.diagnostics import diagnose, ess_for_r_hat
 from covey.sampling.settings import MOST_STORED_VALUES, Settings
-from covey.sampling.target import Move, Target
+from covey.sampling.target import Move, Recorded
 
 # The caps on effort, for each effective draw asked for.
 PASSES_PER_ESS = 5_000
 LEAST_DRAWS_PER_ESS = 500
 DRAWS_PER_ESS_AND_DIMENSION = 50
 _SHORTEST_RUN = 20
-# R-hat over 16 groups needs about this ESS to fall under its target.
-_ESS_FOR_R_HAT = 2_000
 # A run whose rate of progress would leave it this many times short at the cap stops early.
 _HOPELESS = 5
 # A move that gives less than this share of its promised efficiency hands over to its fallback.
@@ -49,16 +47,19 @@ class Run:
 class _Recorder:
     """`iterations` counts from the end of warm-up, and `made` includes any discarded since."""
 
-    def __init__(self, target: Target, start: Start, settings: Settings) -> None:
+    def __init__(
+        self, target: Recorded, start: Start, settings: Settings, earlier: np.ndarray | None
+    ) -> None:
         self.target, self.move, self.points = target, start.move, start.points
-        self.window = settings.window(start.points.size)
-        self.path = np.empty((0, *start.points.shape))
-        self.iterations, self.made, self.accepted, self.passes = 0, 0, 0.0, 0.0
+        self.shape = len(start.points), target.dimension
+        self.window = settings.window(math.prod(self.shape))
+        self.path = np.empty((0, *self.shape)) if earlier is None else earlier
+        self.iterations, self.made, self.accepted, self.passes = len(self.path), 0, 0.0, 0.0
 
     def advance_to(self, total: int, rng: np.random.Generator, workers: Workers) -> None:
         added = total - self.iterations
         earlier, length = self.path, min(len(self.path) + added, self.window or total)
-        self.path = np.empty((length, *self.points.shape))
+        self.path = np.empty((length, *self.shape))
         self._write(earlier, end=length - added)
         del earlier
         for stretch in self.move.advance(self.target, self.points, added, rng):
@@ -66,8 +67,8 @@ class _Recorder:
             self.iterations, self.made = self.iterations + steps, self.made + steps
             self.accepted += steps * stretch.acceptance
             self.passes += stretch.passes
-            found = self.target.parameters(stretch.path.reshape(-1, self.target.dimension))
-            self._write(found.reshape(stretch.path.shape), end=length - (total - self.iterations))
+            found = self.target.parameters(stretch.path.reshape(-1, self.points.shape[1]))
+            self._write(found.reshape(steps, *self.shape), end=length - (total - self.iterations))
             note = f"{self.move.name}, acceptance {self.accepted / self.made:.2f}"
             workers.progress.update("Sampling", self.iterations / total, note)
 
@@ -81,16 +82,24 @@ class _Recorder:
 
 
 def sample(
-    target: Target, start: Start, settings: Settings, rng: np.random.Generator, workers: Workers
+    target: Recorded,
+    start: Start,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+    earlier: np.ndarray | None = None,
 ) -> Run:
-    recorder, move, count = _Recorder(target, start, settings), start.move, len(start.points)
-    budget = max(settings.ess, _ESS_FOR_R_HAT)
+    """An `earlier` path is continued, and none of it is discarded."""
+    recorder, move = _Recorder(target, start, settings, earlier), start.move
+    count = len(start.points)
+    budget = max(settings.ess, ess_for_r_hat(count, target.dimension))
     most_draws = budget * max(LEAST_DRAWS_PER_ESS, DRAWS_PER_ESS_AND_DIMENSION * target.dimension)
-    most_iterations = max(min(most_draws, MOST_STORED_VALUES // target.dimension) // count, 1)
+    most_iterations = max(int(min(most_draws, MOST_STORED_VALUES / target.dimension) / count), 1)
     efficiency = move.efficiency
     planned = max(1.04 * budget / (count * efficiency), _SHORTEST_RUN)
     while True:
-        total = settings.it or min(2 * math.ceil(planned / 2), most_iterations)
+        total = max(min(2 * math.ceil(planned / 2), most_iterations), recorder.iterations + 2)
+        total = settings.it or total
         recorder.advance_to(total, rng, workers)
         convergence = Convergence(
             diagnose(_thinned(recorder.path, efficiency), workers), settings.ess
@@ -98,16 +107,19 @@ def sample(
         if convergence.is_reached:
             break
         efficiency = convergence.share_of_ess * settings.ess / (len(recorder.path) * count)
-        if start.fallback and efficiency < _DISAPPOINTING * move.efficiency:
+        if start.fallback and earlier is None and efficiency < _DISAPPOINTING * move.efficiency:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
             return sample(target, start.fallback(), settings, rng, workers)
-        spent = max(recorder.made / most_iterations, recorder.passes / (PASSES_PER_ESS * budget))
+        spent = max(
+            max(recorder.made, recorder.iterations) / most_iterations,
+            recorder.passes / (PASSES_PER_ESS * budget),
+        )
         if settings.it or spent >= 1 or spent > max(0.1, _HOPELESS * convergence.share_of_ess):
             break
-        growth = (
-            np.clip(1.08 / convergence.share_of_ess, 1.15, 3) if convergence.groups_agree else 2
+        growth = np.clip(
+            1.08 / convergence.share_of_ess, 1.15 if convergence.groups_agree else 1.5, 3
         )
-        if convergence.is_drifting:
+        if convergence.is_drifting and earlier is None:
             recorder.discard_early_half()
         planned = min(
             total * float(growth), recorder.iterations + recorder.made * (1 / spent - 1) + 1

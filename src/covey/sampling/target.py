@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 
-class Target(Protocol):
-    """A log density, up to a constant, for points of shape (particles, dimension).
-
-    NaN counts as minus infinity. `cost` is about the multiplications that one point takes, and
-    `parameters` gives points as the user knows them.
-    """
+class Recorded(Protocol):
+    """`parameters` gives points as the user knows them: (particles, dimension)."""
 
     dimension: int
+
+    def parameters(self, points: np.ndarray) -> np.ndarray: ...
+
+
+class Target(Recorded, Protocol):
+    """A log density, up to a constant, for points of shape (particles, dimension).
+
+    NaN counts as minus infinity. `cost` is about the multiplications that one point takes.
+    """
+
     cost: float
 
     def log_density(self, points: np.ndarray) -> np.ndarray: ...
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
-
-    def parameters(self, points: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Move(Protocol):
     def efficiency(self) -> float: ...
 
     def advance(
-        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
+        self, target: Any, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Stretch]: ...
 
 

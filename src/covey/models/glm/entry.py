@@ -1,19 +1,22 @@
 """`glm_cmcmc`: from a formula and data to a fit."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from covey.backends.cpu import CpuLikelihood
-from covey.backends.selection import check_backend
-from covey.errors import ConvergenceWarning, PriorWarning, warn
-from covey.families import Family, as_family, check_outcome
+from covey.backends.selection import check_backend, choose_likelihood
+from covey.errors import PriorWarning, warn
+from covey.families.family import Family, as_family
 from covey.formula.design import build_design
 from covey.models.glm.conflict import prior_conflicts
 from covey.models.glm.fit import GlmFit
 from covey.models.glm.model import settle
 from covey.models.glm.planning import check_move, plan
+from covey.results.extending import run_options
+from covey.results.fit import warn_unless_converged
+from covey.results.record import Record
+from covey.results.regression import outcome_of, prior_arrays, regression_options
+from covey.runtime.seeds import generator
 from covey.runtime.workers import working
 from covey.sampling.run import sample
 from covey.sampling.settings import Settings, checked_seed
@@ -99,39 +102,29 @@ def glm_cmcmc(
         scale_names = _SCALE_NAMES.get(family.name, [])
         design = build_design(formula, data, workers, reserved=["iter", "particle", *scale_names])
         settings.check_size(len(design.names) + len(scale_names), move)
-        response = design.response
-        outcome = check_outcome(
-            family,
-            response.label,
-            response.columns,
-            response.levels,
-            design.offset,
-            design.columns.row_name,
-        )
+        outcome = outcome_of(design, family)
         model = settle(design, outcome, prior_mean, prior_var, prior_override, workers)
-        likelihood = CpuLikelihood(model.compact, model.rows, workers)
-        workers.progress.say(f"Back end: {likelihood.name}, with up to {workers.threads} threads.")
-        rng = np.random.Generator(np.random.SFC64(seed))
-        planned = plan(model, likelihood, move, settings, rng, workers)
-        workers.progress.say(
-            f"Move: {planned.start.move.name}, with {len(planned.start.points)} particles."
+        likelihood, rng = (
+            choose_likelihood(model.compact, model.rows, backend, workers),
+            generator(seed),
         )
-        run = sample(planned.posterior, planned.start, settings, rng, workers)
+        planned = plan(model, likelihood, move, settings, rng, workers)
+        model, start = planned.model, planned.start
+        workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
+        run = sample(planned.posterior, start, settings, rng, workers)
         notes = prior_conflicts(model, planned.posterior.laplace, design.names)
-    fit = GlmFit(design, model, run, likelihood.name, seed, notes)
+    options = regression_options(design, family, model.prior) | run_options(run)
+    options |= {"seed": seed, "asked_move": move, "covit": settings.covit, "notes": notes}
+    options |= {
+        "backend": likelihood.name,
+        "scale_prior": model.scale and asdict(model.scale.prior),
+    }
+    names, arrays = design.names + scale_names, prior_arrays(model.prior)
+    record = Record(
+        "glm", run.path, run.iterations, names, run.convergence, options, arrays, design.columns
+    )
+    fit = GlmFit(record, design=design)
     for note in notes:
         warn(note, PriorWarning)
-    if not fit.converged:
-        warn(f"{fit.verdict} {_advice(settings, move)}", ConvergenceWarning)
+    warn_unless_converged(fit, settings.it, move)
     return fit
-
-
-def _advice(settings: Settings, move: str) -> str:
-    if settings.it:
-        return "Raise `it`, or leave it out so that the run goes on until it converges."
-    if move != "auto":
-        return "The run reached its cap on effort. Try move='auto'."
-    return (
-        "The run reached its cap on effort. A tighter prior or a simpler model usually helps; "
-        "or give a large `it` to run for longer."
-    )

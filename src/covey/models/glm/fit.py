@@ -1,48 +1,54 @@
 """The result of `glm_cmcmc`."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from covey.formula.design import Design
-from covey.models.glm.model import Glm
-from covey.results.fit import Fit
-from covey.results.report import count
-from covey.sampling.run import Run
+from covey.backends.selection import choose_likelihood
+from covey.models.glm.model import Glm, triangle_for
+from covey.models.glm.planning import plan
+from covey.models.glm.scale import Scale
+from covey.priors.scale import ScalePrior
+from covey.results.extending import extended, extension_settings
+from covey.results.fit import warn_unless_converged
+from covey.results.regression import RegressionFit
+from covey.runtime.seeds import generator
+from covey.runtime.workers import working
+from covey.sampling.run import Start
 
 
-class GlmFit(Fit):
-    """The posterior of a generalised linear model.
+class GlmFit(RegressionFit):
+    """The posterior of a generalised linear model."""
 
-    Attributes
-    ----------
-    formula, family
-        The model.
-    n_rows, n_dropped
-        The rows used, and those dropped for missing values.
-    backend, move
-        Where the likelihood ran, and the move that made the draws.
-    acceptance_rate
-        The share of proposals accepted after warm-up.
-    """
+    @property
+    def backend(self) -> str:
+        """Where the likelihood ran."""
+        return self._options["backend"]
 
-    def __init__(
-        self, design: Design, model: Glm, run: Run, backend: str, seed: int, notes: Sequence[str]
-    ) -> None:
-        names = design.names + ([] if model.scale is None else [model.scale.name])
-        super().__init__(run.path, run.iterations, names, len(design.names), run.convergence, seed)
-        self.formula, self.family = design.formula.text, model.outcome.family
-        self.n_rows, self.n_dropped = len(design.columns), design.rows_dropped
-        self.backend, self.move, self.acceptance_rate = backend, run.move.name, run.acceptance
-        self._notes = list(notes)
-        self._title = f"Bayesian GLM: {self.family.name} family, {self.family.link} link"
-        rows = f"{self.n_rows:,} used"
-        if self.n_dropped:
-            rows += f", {self.n_dropped:,} dropped for missing values"
-        self._facts = [("Formula", self.formula), ("Rows", rows)]
-        if self.family.name == "binomial":
-            self._facts.append(("Success", design.response.success))
-        self._facts.append(("Priors", f"coefficients {model.prior.description}"))
-        if model.scale is not None:
-            self._facts.append(("", model.scale.prior.description))
-        size = f"{count(run.path.shape[1], 'particle')} x {count(run.iterations, 'iteration')}"
-        how = f"{self.move} move on {backend.upper()}, acceptance {run.acceptance:.2f}"
-        self._facts.append(("Sampler", f"{size}, {how}"))
+    def extend(
+        self, ess: int | None = None, *, threads: int | None = None, progress: bool = True
+    ) -> "GlmFit":
+        """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
+        options, design = self._options, self._design
+        settings = extension_settings(self._record, ess)
+        with working(threads, progress=progress) as workers:
+            fields, outcome = options["scale_prior"], self._outcome
+            scale = fields and Scale(self.family.name, self.n_rows, ScalePrior(**fields))
+            triangle = triangle_for(design, outcome, workers)
+            model = Glm(design.matrix, design.steps, outcome, triangle, self._prior, scale)
+            likelihood = choose_likelihood(model.compact, model.rows, "auto", workers)
+            asked = options["asked_move"]
+            planned = plan(model, likelihood, asked, settings, generator(self.seed), workers)
+            start = planned.start
+            while start.move.name != self.move and start.fallback:
+                start = start.fallback()
+            start = Start(start.move, planned.posterior.points_of(self._record.path[-1]))
+            record = extended(self._record, planned.posterior, start, settings, workers)
+        record = replace(record, options=record.options | {"backend": likelihood.name})
+        fit = GlmFit(record, self._trusted, design)
+        warn_unless_converged(fit, move=asked)
+        return fit
+
+    def _describe(self) -> tuple[str, list[tuple[str, str]]]:
+        facts = self._facts()
+        if scale_prior := self._options["scale_prior"]:
+            facts.append(("", scale_prior["description"]))
+        return f"Bayesian GLM: {self.family.name} family, {self.family.link} link", facts

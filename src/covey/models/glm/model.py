@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from covey.backends.rows import Rows, rows_of
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.formula.design import Design
 from covey.models.glm.scale import Scale
 from covey.priors.coefficients import NormalPrior, default_prior, explicit_prior
@@ -64,7 +64,7 @@ def settle(
     if scale and (prior is None or scale.prior.is_default) and np.ptp(outcome.y) == 0:
         raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
     has_intercept = not design.formula.terms[0]
-    triangle = triangle_of(design.matrix, has_intercept, _on_link_scale(outcome), workers)
+    triangle = triangle_for(design, outcome, workers)
     _check_sizes(design, triangle)
     if (
         scale
@@ -96,6 +96,10 @@ def settle(
             scale, prior=scale_prior("sigma", prior_override, triangle.residual / spare**0.5)
         )
     return Glm(design.matrix, design.steps, outcome, triangle, prior, scale)
+
+
+def triangle_for(design: Design, outcome: Outcome, workers: Workers) -> Triangle:
+    return triangle_of(design.matrix, not design.formula.terms[0], _on_link_scale(outcome), workers)
 
 
 def _scale(outcome: Outcome, override: Any) -> Scale | None:

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 
 from covey.backends.cpu import CpuLikelihood
 from covey.backends.selection import Likelihood
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.model import Glm
 from covey.priors.triangle import upper_factor

@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.backends.selection import Likelihood
 from covey.errors import check_choice
-from covey.families import Family
+from covey.families.family import Family
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.model import Glm
 from covey.models.glm.newton import ModeSearch
@@ -27,6 +27,7 @@ MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
 
 @dataclass(frozen=True)
 class Plan:
+    model: Glm
     posterior: Posterior
     start: Start
 
@@ -53,7 +54,9 @@ def plan(
         posterior: Posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
         if move in ("auto", "direct"):
             return Plan(
-                posterior, Start(Direct(linear.draw_points), np.zeros((particles, model.dimension)))
+                model,
+                posterior,
+                Start(Direct(linear.draw_points), np.zeros((particles, model.dimension))),
             )
         if len(linear.grid.valleys()):
             guesses = linear.modes()
@@ -69,10 +72,12 @@ def plan(
             posterior, guesses = survey(search, model.scale, mode)
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
-        return Plan(posterior, warm_up.rugged(guesses, "auto" if move == "thinning" else move))
+        return Plan(
+            model, posterior, warm_up.rugged(guesses, "auto" if move == "thinning" else move)
+        )
     full_pass = functools.partial(warm_up.near_mode, Ellipsoid.standard(model.dimension), move)
     if move == "thinning":
-        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=None))
+        return Plan(model, posterior, tuned_thinning(model, posterior, warm_up, fallback=None))
     if move == "auto" and family.name != "gaussian" and may_pay(model):
-        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass))
-    return Plan(posterior, full_pass())
+        return Plan(model, posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass))
+    return Plan(model, posterior, full_pass())

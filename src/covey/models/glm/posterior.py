@@ -45,6 +45,9 @@ class Posterior:
     def parameters(self, points: np.ndarray) -> np.ndarray:
         return self.laplace.coefficients(points)
 
+    def points_of(self, parameters: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.laplace.basis, (parameters - self.laplace.centre).T).T
+
     def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The likelihood's argument, and the factor that it is multiplied by."""
         return points, np.ones(len(points))
@@ -88,6 +91,12 @@ class ScaledPosterior(Posterior):
     def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         _, scale, z, _ = self._unpack(points)
         return z, scale**-2.0
+
+    def points_of(self, parameters: np.ndarray) -> np.ndarray:
+        scale = self.scale.from_parameter(parameters[:, -1])
+        means, sds = self._conditional(scale)
+        last = (self.scale.prior.axis(scale) - self.laplace.axis) / self.laplace.axis_sd
+        return np.column_stack([(super().points_of(parameters[:, :-1]) - means) / sds, last])
 
     def shape_of(self, z: Ellipsoid, axis: float, axis_sd: float) -> Ellipsoid:
         """About the shape, in these coordinates, of a region given in z and on the scale's axis."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.families import Outcome
+from covey.families.outcome import Outcome
 from covey.models.glm.laplace import Laplace
 from covey.models.glm.newton import Derivatives, ModeSearch
 from covey.models.glm.posterior import ScaledPosterior

@@ -32,6 +32,9 @@ class Scale:
     def parameter(self, scale: np.ndarray) -> np.ndarray:
         return scale ** (2.0 if self.family == "gaussian" else -2.0)
 
+    def from_parameter(self, parameter: np.ndarray) -> np.ndarray:
+        return parameter ** (0.5 if self.family == "gaussian" else -0.5)
+
     def normaliser(self, scale: np.ndarray) -> np.ndarray:
         if self.family == "gaussian":
             return -self.rows * np.log(scale)

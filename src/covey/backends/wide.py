@@ -1,0 +1,53 @@
+"""The GLM likelihood on CPU threads for wide, dense designs, where BLAS beats the fused loop."""
+
+import numpy as np
+
+from covey.backends.rows import Rows
+from covey.compiled.lanes import WIDTH
+from covey.compiled.predictors import predictor_loop
+from covey.runtime.workers import Workers, slices
+
+LEAST_WIDTH = 64
+_PARTICLES_PER_TASK = 128
+_ROWS_PER_TASK = 480
+
+
+class WideLikelihood:
+    name = "cpu"
+
+    def __init__(self, design: np.ndarray, rows: Rows, workers: Workers) -> None:
+        self._design, self._rows, self._workers = design, rows, workers
+        self.cost = float(design.size + 12 * len(design))
+
+    def values(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._evaluate(coefficients, with_gradient=False)[0]
+
+    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._evaluate(coefficients, with_gradient=True)
+
+    def _evaluate(
+        self, coefficients: np.ndarray, with_gradient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        count, loop, rows = len(coefficients), predictor_loop(self._rows.kind), self._rows
+        padded = coefficients[np.minimum(np.arange(count + -count % WIDTH), count - 1)]
+
+        def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray | None]:
+            block, particles = piece
+            eta = self._design[block] @ padded[particles].T
+            values = np.zeros(eta.shape[1])
+            loop(eta.ravel(), rows.shift[block], rows.first[block], rows.second[block], values)
+            return values, eta.T @ self._design[block] if with_gradient else None
+
+        groups = slices(len(padded), _PARTICLES_PER_TASK)
+        pieces = [
+            (block, group)
+            for group in groups
+            for block in slices(len(self._design), _ROWS_PER_TASK)
+        ]
+        values, gradients = np.zeros(len(padded)), np.zeros(padded.shape)
+        for (_, group), part in zip(pieces, self._workers.map(task, pieces), strict=True):
+            values[group] += part[0]
+            if part[1] is not None:
+                gradients[group] += part[1]
+        values[values == np.inf] = -np.inf  # Only an overflow can give this.
+        return values[:count], gradients[:count]

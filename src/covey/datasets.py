@@ -1,0 +1,47 @@
+"""Simulated data for trying the kernel machines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from covey.errors import check_count
+from covey.gp.dense import check_dense_size, correlations, root_of, squared_distances
+from covey.models.kmr.coordinates import coclustering
+
+__all__ = ["Schools", "schools"]
+
+
+@dataclass(frozen=True)
+class Schools:
+    """`partitions` is (draws, schools), `Z` their co-clustering matrix, and `h` the true effect."""
+
+    data: pd.DataFrame
+    partitions: np.ndarray
+    Z: np.ndarray
+    h: np.ndarray
+
+
+def schools(n: int = 100, *, seed: int = 0) -> Schools:
+    """Obesity in `n` schools, whose food environments have been clustered with some doubt.
+
+    `data` has `obese`, `healthy`, `poverty` and `urban`. The true log odds are
+    ``-1 + 0.3 * poverty + 0.2 * urban + h``, and h has a variance of 0.3.
+    """
+    n, rng = check_count("n", n, 3), np.random.default_rng(seed)
+    check_dense_size(n, "Ask for fewer schools.")
+    # Each school has a mix of four kinds of environment, and each partition draws one from it.
+    mixes = rng.dirichlet(np.full(4, 0.3), n)
+    partitions = (rng.random((400, n, 1)) > mixes.cumsum(axis=1)[:, :-1]).sum(axis=2)
+    z = coclustering(partitions)
+    squares = squared_distances(z, z)
+    root = root_of(0.3 * correlations(squares, 2 / np.median(squares)))
+    h = root @ rng.standard_normal(root.shape[1])
+    poverty, urban = rng.normal(mixes[:, 0] - 0.25, 1).round(2), rng.random(n) < 0.5
+    pupils = rng.integers(40, 500, n)
+    obese = rng.binomial(pupils, special.expit(-1 + 0.3 * poverty + 0.2 * urban + h))
+    data = pd.DataFrame(
+        {"obese": obese, "healthy": pupils - obese, "poverty": poverty, "urban": urban}
+    )
+    return Schools(data, partitions, z, h)

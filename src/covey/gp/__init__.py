@@ -1,0 +1,1 @@
+"""Gaussian-process algebra that the kernel machines share."""

@@ -1,0 +1,23 @@
+"""Opening a saved fit of any model."""
+
+import os
+from typing import Any
+
+from covey.models.glm.fit import GlmFit
+from covey.models.kmr.fit import KmrFit
+from covey.results.storage import load_record
+
+_FITS = {"glm": GlmFit, "kmr": KmrFit}
+
+
+def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:
+    """Open a fit that `fit.save` wrote. Nothing in the file is run while it loads.
+
+    Predicting, checking and extending evaluate the fit's formula. That is refused unless the
+    formula uses only arithmetic and the documented functions, or `trusted` is true.
+    """
+    record = load_record(path)
+    try:
+        return _FITS[record.model](record, trusted)
+    except KeyError as error:
+        raise ValueError(f"{path} needs a newer Covey, or is damaged: it has {error}.") from error

@@ -1,0 +1,1 @@
+"""Kernel machine regression for binomial outcomes, with one length scale."""

@@ -1,0 +1,37 @@
+"""A record from a run, and the same record run on for longer."""
+
+from dataclasses import replace
+from typing import Any
+
+from covey.errors import check_count
+from covey.results.record import Record
+from covey.runtime.seeds import generator
+from covey.runtime.workers import Workers
+from covey.sampling.run import Run, Start, sample
+from covey.sampling.settings import Settings
+from covey.sampling.target import Recorded
+
+
+def run_options(run: Run) -> dict[str, Any]:
+    return {"move": run.move.name, "acceptance_rate": run.acceptance}
+
+
+def extension_settings(record: Record, ess: int | None) -> Settings:
+    wanted = 2 * record.convergence.ess if ess is None else check_count("ess", ess)
+    settings = Settings(wanted, k=record.path.shape[1], covit=record.options.get("covit", 10))
+    settings.check_size(record.path.shape[2], "auto")
+    return settings
+
+
+def extended(
+    record: Record, target: Recorded, start: Start, settings: Settings, workers: Workers
+) -> Record:
+    rng = generator(record.options["seed"], record.iterations)
+    run = sample(target, start, settings, rng, workers, earlier=record.path)
+    return replace(
+        record,
+        path=run.path,
+        iterations=run.iterations + record.iterations - len(record.path),
+        convergence=run.convergence,
+        options=record.options | run_options(run),
+    )

@@ -1,0 +1,74 @@
+"""What all plots share. They rely on lightness and line style, so they read well in greyscale."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+INK, BAND, GUIDE = "#17365d", "#b9cde5", "#8c8c8c"
+LINE_STYLES = ("-", "--", ":", "-.")
+MARKERS = ("o", "s", "^", "D")
+_LONGEST_LABEL = 48
+
+
+def plain(label: Any) -> str:
+    """A user's text as text: matplotlib would read dollar signs as mathematics."""
+    text = "".join(c if c.isprintable() else " " for c in str(label))
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def panel(ax: Any, width: float = 6.0, height: float = 4.0) -> Any:
+    return panels(ax, 1, size=(width, height))[0]
+
+
+def panels(
+    ax: Any, count: int, columns: int | None = None, size: tuple[float, float] = (2.8, 2.0)
+) -> np.ndarray:
+    """`count` axes: those given, a grid drawn in the place of one given, or a new figure's."""
+    columns = columns or min(count, max(3, math.ceil(math.sqrt(count * 0.7))))
+    rows = math.ceil(count / columns)
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        inches = columns * size[0], rows * size[1]
+        axes = plt.subplots(rows, columns, figsize=inches, squeeze=False, layout="constrained")[1]
+    elif np.size(ax) >= count:
+        return _tidy(np.ravel(ax)[:count])
+    elif np.size(ax) == 1:
+        whole = np.ravel(ax)[0]
+        axes = whole.get_subplotspec().subgridspec(rows, columns).subplots(squeeze=False)
+        whole.set_axis_off()
+    else:
+        raise ValueError(f"This plot has {count} panels, but ax holds {np.size(ax)} axes.")
+    for spare in axes.ravel()[count:]:
+        spare.remove()
+    return _tidy(axes.ravel()[:count])
+
+
+def _tidy(axes: np.ndarray) -> np.ndarray:
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def band(ax: Any, x: Any, table: Any) -> None:
+    """A table's mean as a line, within its interval."""
+    ax.fill_between(x, table["lower"], table["upper"], color=BAND, linewidth=0)
+    ax.plot(x, table["mean"], color=INK)
+
+
+def point_ranges(ax: Any, places: Any, table: Any, across: bool = False, **style: Any) -> None:
+    """A table's mean as a point on its interval, which runs upwards or `across`."""
+    (ax.hlines if across else ax.vlines)(
+        places, table["lower"], table["upper"], color=INK, linewidth=1.1
+    )
+    where = (table["mean"], places) if across else (places, table["mean"])
+    ax.plot(*where, **({"marker": "o", "markersize": 4.5, "color": INK} | style), linestyle="none")
+
+
+def label_rows(ax: Any, labels: Any) -> None:
+    """Rows from the top down, at 0, 1, 2 and so on."""
+    ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.4, -0.6)

@@ -1,0 +1,89 @@
+"""Plots of parameters. Each takes their paths by name, as (iterations, chains)."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from covey.results.figures import BAND, GUIDE, INK, label_rows, panel, panels, plain, point_ranges
+from covey.results.tables import interval_table
+
+Paths = dict[str, np.ndarray]
+
+_MOST_POINTS = 1500
+_MOST_PAIRS = 10
+
+
+def intervals(paths: Paths, ax: Any, level: float = 0.95, exponentiate: bool = False) -> Any:
+    draws = np.column_stack([path.ravel() for path in paths.values()])
+    draws = np.exp(draws) if exponentiate else draws
+    ax, places = panel(ax, 6.5, min(1.2 + 0.22 * len(paths), 100)), range(len(paths))
+    ax.axvline(float(exponentiate), color=GUIDE, linewidth=0.8, linestyle="--")
+    middle = interval_table(draws, 0.5)
+    ax.hlines(places, middle["lower"], middle["upper"], color=INK, linewidth=3.2)
+    point_ranges(ax, places, interval_table(draws, level), across=True, markerfacecolor="white")
+    label_rows(ax, list(paths))
+    ax.set_xscale("log" if exponentiate else "linear")
+    what = "Ratio: posterior mean" if exponentiate else "Posterior mean"
+    ax.set_xlabel(f"{what}, with 50% and {100 * level:g}% intervals")
+    return ax
+
+
+def densities(paths: Paths, ax: Any) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter1d
+
+    axes = panels(ax, len(paths), size=(2.6, 1.6))
+    for one, (name, path) in zip(axes, paths.items(), strict=True):
+        heights, edges = np.histogram(path, 120, _most_of(path), density=True)
+        middles, heights = (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(heights, 3)
+        one.fill_between(middles, heights, color=BAND, linewidth=0)
+        one.plot(middles, heights, color=INK)
+        one.set(yticks=[], ylim=(0, None))
+        one.set_title(plain(name), fontsize=10)
+        one.locator_params(axis="x", nbins=4)
+        one.spines["left"].set_visible(False)
+    return axes
+
+
+def traces(paths: Paths, ax: Any) -> np.ndarray:
+    """Four chains in grey, and the mean of all of them in ink."""
+    axes = panels(ax, len(paths), size=(3.2, 1.8))
+    for one, (name, path) in zip(axes, paths.items(), strict=True):
+        steps = np.arange(0, len(path), 1 + len(path) // _MOST_POINTS)
+        one.plot(steps + 1, path[steps, :: max(1, path.shape[1] // 4)], color=GUIDE, linewidth=0.5)
+        one.plot(steps + 1, path[steps].mean(axis=1), color=INK, linewidth=1.2)
+        one.set_title(plain(name), fontsize=10)
+    axes[-1].set_xlabel("Iteration")
+    return axes
+
+
+def pairs(paths: Paths, ax: Any) -> np.ndarray:
+    names, size = list(paths), len(paths)
+    if size > _MOST_PAIRS:
+        raise ValueError(f"A pairs plot takes up to {_MOST_PAIRS} parameters, not {size}.")
+    axes = panels(ax, size**2, columns=size, size=(1.8, 1.7)).reshape(size, size)
+    draws = [path.ravel() for path in paths.values()]
+    shown = np.linspace(0, len(draws[0]) - 1, min(len(draws[0]), _MOST_POINTS)).astype(int)
+    for row, column in itertools.product(range(size), repeat=2):
+        one, limits = axes[row, column], _most_of(draws[column])
+        if column > row:
+            one.set_axis_off()
+        elif column == row:
+            one.hist(draws[row], 30, range=limits, color=BAND)
+        else:
+            one.plot(
+                draws[column][shown], draws[row][shown], ".", color=INK, markersize=1.5, alpha=0.5
+            )
+            one.set_ylim(_most_of(draws[row]))
+        one.set(xlim=limits, xlabel=plain(names[column]) * (row == size - 1))
+        one.set_ylabel(plain(names[row]) * (column == 0 < row))
+        one.locator_params(nbins=3)
+        one.tick_params(
+            labelbottom=row == size - 1, labelleft=column == 0 < row, left=row != column
+        )
+    return axes
+
+
+def _most_of(draws: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(draws, [0.001, 0.999])
+    return (low, high) if low < high else (low - 0.5, high + 0.5)

@@ -1,0 +1,27 @@
+"""Everything that a fit is made of, as plain data that can be saved."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from covey.formula.table import Columns
+from covey.sampling.convergence import Convergence
+
+
+@dataclass(frozen=True)
+class Record:
+    """`path` is (kept iterations, chains, values): the last of `iterations`.
+
+    Its first values are the parameters in `names`; a model may keep others after them. `options`
+    holds what JSON can, and `columns` the rows and columns that the model used.
+    """
+
+    model: str
+    path: np.ndarray
+    iterations: int
+    names: list[str]
+    convergence: Convergence
+    options: dict[str, Any]
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    columns: Columns | None = None

@@ -1,0 +1,156 @@
+"""The school model's samplers against importance sampling from the prior, and by calibration."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from scipy.spatial.distance import cdist
+
+import covey
+from covey.families.outcome import Outcome
+from covey.models.kmr import moves
+from covey.models.kmr.grid import build_grid
+from covey.models.kmr.model import Kmr, kernel_prior
+from covey.models.kmr.posterior import KmrPosterior
+from covey.models.kmr.spectrum import Conditional
+from covey.priors.coefficients import explicit_prior
+from covey.runtime.workers import working
+
+PRIOR = {"sigma2_h_shape": 3, "sigma2_h_scale": 4, "phi_lower": 0.2, "phi_upper": 3}
+
+
+def prior_draws(z, count, rng, prior=PRIOR):
+    """sigma2_h, phi and h, with phi continuous."""
+    variances = prior["sigma2_h_scale"] / rng.gamma(prior["sigma2_h_shape"], size=count)
+    phis = rng.uniform(prior["phi_lower"], prior["phi_upper"], count)
+    kernels = np.exp(-cdist(z, z, "sqeuclidean") / phis[:, None, None] ** 2) + 1e-10 * np.eye(
+        len(z)
+    )
+    h = (np.linalg.cholesky(kernels) @ rng.normal(size=(count, len(z), 1)))[..., 0]
+    return variances, phis, np.sqrt(variances)[:, None] * h
+
+
+@pytest.fixture(scope="module")
+def worst_error():
+    rng, count = np.random.default_rng(1), 600_000
+    z = np.array([[0, 0], [0.4, 0.1], [1.5, 0], [1.5, 0], [0.7, 1.2]])
+    data = {
+        "y": [0, 1, 4, 2, 0],
+        "n": [3, 4, 4, 2, 1],
+        "x": [-1, 0, 1, 0.5, 2],
+        "o": [0, 1, 0, -1, 0],
+    }
+    mean, covariance = [0.3, -0.2], [[1, 0.3], [0.3, 0.5]]
+    beta = rng.multivariate_normal(mean, covariance, count)
+    variances, phis, h = prior_draws(z, count, rng)
+    eta = beta[:, :1] + beta[:, 1:] * data["x"] + data["o"] + h
+    weights = stats.binom.pmf(data["y"], data["n"], special.expit(eta)).prod(axis=1)
+    weights /= weights.sum()
+
+    def statistics(beta, variances, phis, h):
+        first = np.column_stack([beta, np.log(variances), phis, h])
+        return np.column_stack(
+            [first, first**2, phis * np.log(variances), phis * h[:, 0] * h[:, 1]]
+        )
+
+    truth = statistics(beta, variances, phis, h)
+    centre = weights @ truth
+    errors = np.sqrt(weights @ (truth - centre) ** 2 * (weights @ weights + 1 / 7000))
+
+    def worst(move):
+        fit = covey.kmr(
+            "cbind(y, n - y) ~ x + offset(o)",
+            data,
+            z,
+            prior_mean=mean,
+            prior_var=covariance,
+            prior_override=PRIOR,
+            ess=10_000,
+            seed=1,
+        )
+        assert fit.move == move
+        draws = fit.draws
+        found = statistics(draws[["Intercept", "x"]], draws.sigma2_h, draws.phi, fit.h)
+        return np.abs((found.mean(axis=0) - centre) / errors).max()
+
+    return worst
+
+
+@pytest.mark.parametrize(("move", "most_sd"), [("independence", 9), ("hmc", 0)])
+def test_each_move_matches_and_fails_with_a_planted_bug(worst_error, move, most_sd, monkeypatch):
+    monkeypatch.setattr(moves, "_MOST_WEIGHT_SD", most_sd)
+    assert worst_error(move) < 4
+    monkeypatch.setattr(KmrPosterior, "log_node_weights", lambda self, numbers: 0.0 * numbers)
+    assert worst_error(move) > 8
+
+
+def test_the_correction_for_the_sites_matters(worst_error, monkeypatch):
+    right = Conditional.correction
+    monkeypatch.setattr(moves, "_MOST_WEIGHT_SD", 9)
+    monkeypatch.setattr(Conditional, "correction", lambda *given: 0.5 * right(*given))
+    assert worst_error("independence") > 6
+
+
+@pytest.mark.parametrize(
+    ("trials", "intercept"), [(60, 0), (1, 0), (1, -3.5)], ids=["counts", "binary", "rare"]
+)
+def test_simulation_based_calibration(trials, intercept):
+    rng, rows, ranks, used = np.random.default_rng(2), 30, [], set()
+    z, x = rng.uniform(0, 2, (rows, 2)), rng.normal(size=rows)
+    for seed, (variance, phi, h) in enumerate(zip(*prior_draws(z, 60, rng), strict=True)):
+        beta = rng.normal([intercept, 0])
+        data = {"y": rng.binomial(trials, special.expit(beta[0] + beta[1] * x + h)), "x": x}
+        priors = {"prior_mean": [intercept, 0], "prior_var": 1, "prior_override": PRIOR}
+        fit = covey.kmr(f"cbind(y, {trials} - y) ~ x", data, z, ess=200, seed=seed, **priors)
+        draws = np.column_stack([fit.draws.iloc[:, 2:], fit.h[:, :2], fit.h.std(axis=1)])
+        ranks.append((draws < [*beta, variance, phi, *h[:2], h.std()]).mean(axis=0))
+        used.add(fit.move)
+    assert stats.kstest(np.array(ranks), "uniform").pvalue.min() > 0.002
+    assert trials > 1 or "hmc" in used
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_grid_in_phi_errs_far_less_than_monte_carlo(binary, seed):
+    """At the default ESS, a probability's Monte Carlo error is up to 0.016."""
+    schools = covey.datasets.schools(70, seed=seed)
+    y, trials = (
+        schools.data.obese.to_numpy(float),
+        schools.data.iloc[:, :2].sum(axis=1).to_numpy(float),
+    )
+    if binary:
+        y, trials = 1.0 * (np.random.default_rng(seed).random(70) < y / trials), None
+    squares, outcome = (
+        cdist(schools.Z, schools.Z, "sqeuclidean"),
+        Outcome(covey.binomial(), y, trials),
+    )
+    prior = explicit_prior(0, 10, ["Intercept"])
+    model = Kmr.of(np.ones((70, 1)), outcome, prior, squares, kernel_prior({}, squares))
+    phis, log_variances = np.geomspace(0.05, 20, 300), np.linspace(-5, 5, 300)
+
+    def distributions(ess):
+        with working() as workers:
+            grid = build_grid(model, ess, workers)
+        numbers, shares = np.divmod(np.arange(len(grid.nodes) * 100) / 100 + 0.005, 1)
+        spread, numbers = grid.spread(numbers.astype(int), shares), numbers.astype(int)
+        below = [
+            np.interp(
+                log_variances, node.edges, np.append(0, special.softmax(node.log_masses).cumsum())
+            )
+            for node in grid.nodes
+        ]
+        return np.array(
+            [(spread < phis[:, None]) @ grid.masses[numbers] / 100, grid.masses @ below]
+        ), grid
+
+    (usual, coarse), (exact, fine) = distributions(1000), distributions(10**7)
+    assert len(fine.nodes) > 2 * len(coarse.nodes)
+    assert np.abs(usual - exact).max() < 0.004
+
+
+@pytest.mark.parametrize("outcome", ["separated by Z", "separated by x", "one event", "none"])
+def test_hard_binary_outcomes_converge(outcome):
+    rng = np.random.default_rng(3)
+    z, x = rng.normal(size=(80, 2)), rng.normal(size=80)
+    y = {"separated by Z": z[:, 0] > 0, "separated by x": x > 0, "one event": np.arange(80) == 0}
+    fit = covey.kmr("y ~ x", {"y": y.get(outcome, x > 9), "x": x}, z, seed=1)
+    assert (fit.move, fit.converged) == ("hmc", True)

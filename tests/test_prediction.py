@@ -1,0 +1,194 @@
+"""Predictions, simulated outcomes and leave-one-out, on GLMs."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import special
+from test_default_priors import FAMILIES
+from truth import log_likelihood, simulate
+
+import covey
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": rng.uniform(1, 5, 80), "g": rng.choice(["a", "b", "7"], 80)})
+    frame = frame.assign(t=rng.uniform(1, 3, 80), k=rng.integers(1, 4, 80), n=30)
+    return frame.assign(y=rng.poisson(frame.t * np.exp(0.2 * frame.x))).set_axis(np.arange(80) * 2)
+
+
+@pytest.fixture(scope="module")
+def fit(data):
+    return covey.glm_cmcmc("y ~ x + g + C(k) + offset(log(t))", data, "poisson", seed=1)
+
+
+def test_predictions_are_the_draws_pushed_through_the_link(fit):
+    new, draws = pd.DataFrame({"x": [2], "g": "b", "k": 3, "t": 10}, ["one"]), fit.draws
+    eta = draws.Intercept + 2 * draws.x + draws["g[T.b]"] + draws["C(k)[T.3]"] + np.log(10)
+    for scale, values in (("link", eta), ("response", np.exp(eta))):
+        found = fit.predict(new, scale, level=0.8).loc["one"]
+        np.testing.assert_allclose(
+            found, [values.mean(), values.std(), *values.quantile([0.1, 0.9])]
+        )
+
+
+def test_one_row_comes_out_for_each_row_in(fit, data):
+    new = (
+        data.iloc[[0, 1, 2]]
+        .set_axis([5, 5, 1])
+        .assign(x=[data.x[0], np.nan, data.x[4]])
+        .drop(columns="y")
+    )
+    found = fit.predict(new)
+    assert found.index.tolist() == [5, 5, 1]
+    assert found.iloc[1].isna().all()
+    np.testing.assert_allclose(found.iloc[[0, 2]], fit.predict().loc[[0, 4]])
+    assert np.isnan(fit.posterior_predict(new, draws=7)).sum(axis=0).tolist() == [0, 7, 0]
+    assert fit.predict(new[1:2]).isna().all(axis=None)
+    assert fit.predict(new[:0]).shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        *("scale(x)", "poly(x, 2):g", "bs(x, df=4)", "C(g, contr.sum)", "relevel(g, 'b')"),
+        *("I(x - mean(x))", "I(x / x.max())", "I(x > np.quantile(x, 0.3))", "C(k + 1)", "C(x > 2)"),
+    ],
+)
+def test_a_transform_keeps_what_it_learnt(data, term):
+    fit = covey.glm_cmcmc(f"y ~ {term}", data, "poisson", seed=1)
+    for rows in (data[:3], data[data.g == "7"][:1]):
+        expected = fit.predict().loc[rows.index]
+        np.testing.assert_allclose(fit.predict(rows), expected)
+        np.testing.assert_allclose(fit.predict(pl.from_pandas(rows)), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"g": "z"}, "g has the level 'z' in row 0.*'7', 'a', 'b'"),
+        ({"k": "1"}, r"C\(k\) has the level '1'"),
+        ({"x": "high"}, "x held numbers in the fit"),
+        ({"x": np.inf}, "x must be finite"),
+        ({"t": 0}, r"offset\(log\(t\)\) must be finite"),
+    ],
+)
+def test_new_rows_that_cannot_be_coded(fit, data, change, message):
+    with pytest.raises(ValueError, match=message):
+        fit.predict(data.assign(**change))
+
+
+def test_a_term_that_depends_on_other_rows_is_not_predicted(data):
+    fit = covey.glm_cmcmc("y ~ I(x.rank())", data, "poisson", seed=1)
+    with pytest.raises(ValueError, match="depends on other rows"):
+        fit.predict(data[:5])
+
+
+def test_changing_the_table_afterwards_changes_no_fit():
+    table = {"y": np.array([1.0, 3, 2, 5, 4]), "x": np.arange(5.0), "o": np.ones(5)}
+    fit = covey.glm_cmcmc("y ~ x + offset(o)", table, seed=1)
+    before = fit.predict(), fit.extend().draws
+    for column in table.values():
+        column[:] = 0
+    assert fit.predict().equals(before[0])
+    assert fit.extend().draws.equals(before[1])
+
+
+def test_trials_are_carried_over_without_the_successes(data):
+    fit = covey.glm_cmcmc("cbind(y, n - y) ~ x", data, "binomial", seed=1)
+    simulated = fit.posterior_predict({"x": [3, 3], "n": [1, 1000]}, seed=1)
+    rate = fit.predict({"x": [3]})["mean"][0]
+    np.testing.assert_allclose(simulated.mean(axis=0), [rate, 1000 * rate], rtol=0.15)
+    with pytest.raises(ValueError, match="needs 'n', 'y' to give a whole number of trials"):
+        fit.posterior_predict({"x": [3]})
+
+
+def test_simulation_is_seeded_and_limited(fit, data):
+    assert np.array_equal(*(fit.posterior_predict(draws=5, seed=2) for _ in range(2)))
+    with pytest.raises(ValueError, match="Pass draws=1250 or fewer"):
+        fit.posterior_predict(pd.concat([data] * 1000))
+
+
+def test_predicting_many_rows_holds_few_at_a_time(fit, data):
+    many = pd.concat([data] * 250)
+    tracemalloc.start()
+    found = fit.predict(many, "link")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found) == 20_000
+    assert peak < 0.5 * len(many) * len(fit.draws) * 8
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+def test_intervals_cover_at_their_stated_rate(family):
+    rng, means, outcomes = np.random.default_rng(2), [], []
+    for seed in range(60):
+        x = rng.uniform(-1, 1, 65)
+        eta = rng.normal(1, 0.1) + rng.normal(0, 0.1) * x
+        table = pd.DataFrame({"x": x, "y": simulate(family, eta, rng, 0.1, 50)})
+        left = "cbind(y, 50 - y)" if family.name == "binomial" else "y"
+        fit = covey.glm_cmcmc(f"{left} ~ x", table[:40], family, ess=500, seed=seed)
+        interval, truth = fit.predict(table[40:], level=0.8), family.mean(eta[40:])
+        means.append(((interval.lower < truth) & (truth < interval.upper)).mean())
+        simulated, y = fit.posterior_predict(table[40:], seed=seed), table.y[40:].to_numpy()
+        ranks = (simulated < y).mean(axis=0) + rng.random(25) * (simulated == y).mean(axis=0)
+        outcomes.append((np.abs(ranks - 0.5) < 0.4).mean())
+    for covered in (means, outcomes):
+        assert abs(np.mean(covered) - 0.8) < 3.5 * np.std(covered) / 60**0.5
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
+def test_loo_matches_refits(family):
+    rng = np.random.default_rng(3)
+    x = np.linspace(-1, 1, 16)
+    table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9)})
+    formula = "cbind(y, 9 - y) ~ x" if family.name == "binomial" else "y ~ x"
+    override = {"gaussian": {"sigma_upper": 1}}.get(family.name)
+    options = {"prior_var": 4, "prior_override": override, "seed": 1}
+    exact = []
+    for row in range(16):
+        draws = covey.glm_cmcmc(formula, table.drop(row), family, **options).draws
+        scale = draws.get("sigma2", 1 / draws.get("alpha", 1)) ** 0.5
+        logs = log_likelihood(family, draws.Intercept + draws.x * x[row], table.y[row], scale, 9)
+        exact.append(special.logsumexp(logs) - np.log(len(logs)))
+    loo = covey.glm_cmcmc(formula, table, family, ess=20_000, **options).loo()
+    np.testing.assert_allclose(loo.pointwise["elpd"], exact, atol=0.12)
+    assert 1 < loo.p_loo < 5
+
+
+def test_an_influential_row_is_named():
+    table = pd.DataFrame({"y": [1.0, 2, 1.5, 1.2, 1.8, 1.1, 1.6, 30]}, list("abcdefgh"))
+    with pytest.warns(covey.LooWarning, match="worst is row h"):
+        covey.glm_cmcmc("y ~ 1", table, seed=1).loo()
+
+
+def test_compare_ranks_fits_and_refuses_unlike_ones(fit, data):
+    def other(formula, table=data, family="poisson"):
+        return covey.glm_cmcmc(formula, table, family, seed=1)
+
+    table = covey.compare({"null": other("y ~ 1"), "full": fit})
+    assert table.index.tolist() == ["full", "null"]
+    assert table.elpd_diff["null"] == pytest.approx(table.elpd["null"] - fit.loo().elpd)
+    assert table.diff_se["full"] == 0 < table.diff_se["null"]
+    for unlike, message in (
+        (other("y ~ 1", data[1:]), "different rows"),
+        (other("2 * y ~ 1"), "responses differ"),
+        (other("y ~ 1", family="gaussian"), "densities"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            covey.compare({"a": fit, "b": unlike})
+
+
+def test_ratios_and_levels_in_the_summary(fit, data):
+    summary = fit.summary(exponentiate=True, level=0.9)
+    assert list(summary)[2:5] == ["q5", "q50", "q95"]
+    assert summary.loc["x", "mean"] == pytest.approx(np.exp(fit.draws.x).mean())
+    with pytest.raises(ValueError, match="not log ratios"):
+        covey.glm_cmcmc("y ~ x", data).summary(exponentiate=True)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        fit.summary(level=95)
