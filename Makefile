@@ -1,10 +1,12 @@
 PYTHON ?= python3
+CUDA ?= cuda12
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/health_insurance.py
+	$(BIN)/python examples/school_districts.py
 
 test: .venv/has-dev
 	$(BIN)/python -m pytest -q
@@ -16,6 +18,13 @@ lint: .venv/has-dev
 
 benchmark: .venv/has-peers
 	$(BIN)/python benchmarks/glm_samplers.py --chart docs/images/glm_speed.png
+
+# With a CUDA 13 driver: make gpu CUDA=cuda13
+gpu:
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[$(CUDA),demo]' pytest numpyro 'jax[$(CUDA)]'
+	.venv-gpu/bin/python -m pytest -q -rs -m gpu tests/test_cuda.py
+	.venv-gpu/bin/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

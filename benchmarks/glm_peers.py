@@ -8,6 +8,7 @@ import logging
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def nutpie_runs(case):
         yield f"bambi + nutpie ({adaptation})", np.concatenate(parts, axis=2), seconds
 
 
-def numpyro_runs(case):
+def numpyro_runs(case, clock=time.process_time):
     import jax
     import numpyro
     from numpyro import distributions
@@ -77,7 +78,7 @@ def numpyro_runs(case):
 
         key = jax.random.key(1)
         compiled = jax.jit(run).lower(key).compile()
-        theta, seconds = timed(lambda: np.asarray(compiled(key)))  # noqa: B023
+        theta, seconds = timed(lambda: np.asarray(compiled(key)), clock)  # noqa: B023
         yield f"NumPyro ({form}, {mass})", (theta @ to_coefficients.T)[None], seconds
 
 

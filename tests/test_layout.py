@@ -19,7 +19,12 @@ LAYERS = [
     ["errors"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-ONLY_IMPORTED_BY = {"numba": "compiled", "llvmlite": "compiled", "formulaic": "formula"}
+ONLY_IMPORTED_BY = {
+    "numba": "compiled",
+    "llvmlite": "compiled",
+    "formulaic": "formula",
+    "cupy": "backends",
+}
 
 
 def imported_modules(path):

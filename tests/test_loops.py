@@ -6,7 +6,7 @@ from scipy import sparse, special, stats
 
 import covey
 from covey.backends.rows import rows_of
-from covey.backends.selection import choose_likelihood
+from covey.backends.selection import cpu_likelihood
 from covey.families.outcome import Outcome
 from covey.runtime.workers import Workers
 
@@ -52,7 +52,7 @@ def expected(outcome, eta):
 
 def check(outcome, design, coefficients, threads=1, form=np.asarray):
     workers = Workers(threads)
-    likelihood = choose_likelihood(form(design), rows_of(outcome), "cpu", workers)
+    likelihood = cpu_likelihood(form(design), rows_of(outcome), workers)
     values, gradients = likelihood.values_and_gradients(coefficients)
     only_values = likelihood.values(coefficients)
     workers.close()
@@ -120,7 +120,7 @@ def test_threads_change_no_bit(rows):
 @every_kind
 def test_overflow_and_nan_never_look_likely(family, counts):
     outcome = outcome_of(family, counts, 100, np.random.default_rng(5))
-    likelihood = choose_likelihood(np.ones((100, 1)), rows_of(outcome), "cpu", Workers())
+    likelihood = cpu_likelihood(np.ones((100, 1)), rows_of(outcome), Workers())
     extremes = [[np.nan], [0.7]]
     if family.name != "gaussian" or family.link == "identity":
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]

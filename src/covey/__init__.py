@@ -4,6 +4,8 @@ from covey import datasets
 from covey.errors import ConvergenceWarning, LooWarning, MissingDataWarning, PriorWarning
 from covey.families.family import Family, binomial, gamma, gaussian, poisson
 from covey.loading import load
+from covey.models.custom.entry import cmcmc, inca
+from covey.models.custom.fit import CustomFit
 from covey.models.glm.entry import glm_cmcmc
 from covey.models.glm.fit import GlmFit
 from covey.models.kmr.coordinates import coclustering
@@ -15,6 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "CustomFit",
     "Family",
     "GlmFit",
     "KmrFit",
@@ -23,12 +26,14 @@ __all__ = [
     "MissingDataWarning",
     "PriorWarning",
     "binomial",
+    "cmcmc",
     "coclustering",
     "compare",
     "datasets",
     "gamma",
     "gaussian",
     "glm_cmcmc",
+    "inca",
     "kmr",
     "load",
     "poisson",

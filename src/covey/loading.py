@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
+from covey.models.custom.fit import CustomFit
 from covey.models.glm.fit import GlmFit
 from covey.models.kmr.fit import KmrFit
 from covey.results.storage import load_record
 
-_FITS = {"glm": GlmFit, "kmr": KmrFit}
+_FITS = {"custom": CustomFit, "glm": GlmFit, "kmr": KmrFit}
 
 
 def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:

@@ -1,14 +1,22 @@
 """What a back end provides, and the choice of one."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
 from covey.backends.cpu import CpuLikelihood
+from covey.backends.cuda import CudaLikelihood, NoGpuError, usable_cupy
 from covey.backends.rows import Rows
 from covey.backends.wide import LEAST_WIDTH, WideLikelihood
 from covey.errors import check_choice
 from covey.runtime.workers import Workers
+
+# In multiplications for one pass: about two CPU seconds of sampling, which is roughly what starting
+# CUDA and compiling should take. It is an estimate, not a measurement on a GPU.
+LEAST_GPU_COST = 5e6
+_AGREEMENT = 1e-7
 
 
 class Likelihood(Protocol):
@@ -26,11 +34,61 @@ class Likelihood(Protocol):
 
 
 def check_backend(backend: str) -> None:
+    """Before any work is done, so that a missing GPU is reported at once."""
     if check_choice("backend", backend, ("auto", "cpu", "cuda")) == "cuda":
-        raise ValueError("This release of Covey has no CUDA back end. Use backend='cpu'.")
+        with _explained():
+            usable_cupy()
 
 
-def choose_likelihood(design: Any, rows: Rows, backend: str, workers: Workers) -> Likelihood:
-    workers.progress.say(f"Back end: cpu, with up to {workers.threads} threads.")
+def cpu_likelihood(design: Any, rows: Rows, workers: Workers) -> Likelihood:
     is_wide = isinstance(design, np.ndarray) and design.shape[1] >= LEAST_WIDTH
     return (WideLikelihood if is_wide else CpuLikelihood)(design, rows, workers)
+
+
+def choose_likelihood(
+    design: np.ndarray,
+    on_cpu: Likelihood,
+    rows: Rows,
+    backend: str,
+    full_passes: bool,
+    workers: Workers,
+) -> Likelihood:
+    """`full_passes` says whether sampling is expected to read every row for every proposal."""
+    if backend == "cuda":
+        with _explained():
+            chosen, reason = _checked(CudaLikelihood(design, rows), on_cpu, design), "as asked"
+    elif backend == "cpu":
+        chosen, reason = on_cpu, "as asked"
+    elif not full_passes or on_cpu.cost < LEAST_GPU_COST:
+        chosen, reason = on_cpu, "since the work would not repay a GPU"
+    else:
+        try:
+            chosen = _checked(CudaLikelihood(design, rows), on_cpu, design)
+            reason = "since the work repays it"
+        except NoGpuError as error:
+            chosen, reason = on_cpu, f"since {error}"
+    workers.progress.say(f"Back end: {chosen.name}, {reason}.")
+    return chosen
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except NoGpuError as error:
+        raise ValueError(f"backend='cuda' cannot run: {error}. Or use backend='cpu'.") from error
+
+
+def _checked(on_gpu: Likelihood, on_cpu: Likelihood, design: np.ndarray) -> Likelihood:
+    """One batch on both, at coefficients that keep the linear predictor moderate."""
+    sizes = np.maximum(design.max(axis=0), -design.min(axis=0)) * design.shape[1]
+    trial = np.random.default_rng(0).uniform(0.1, 1, (16, len(sizes))) / np.where(sizes, sizes, 1)
+    try:
+        found = on_gpu.values(trial), *on_gpu.values_and_gradients(trial)
+    except Exception as error:  # CuPy's compile, driver and library errors share no base class.
+        raise NoGpuError(f"the GPU failed on its first batch ({error})") from error
+    values, gradients = on_cpu.values_and_gradients(trial)
+    for ours, theirs in zip(found, (values, values, gradients), strict=True):
+        if not (np.abs(ours - theirs) <= _AGREEMENT * np.abs(theirs).max()).all():
+            raise NoGpuError("the GPU's likelihood does not match the CPU's")
+    return on_gpu

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from covey.sampling.target import arrays_of
+
 
 @dataclass(frozen=True)
 class Ellipsoid:
@@ -55,7 +57,9 @@ class Ellipsoid:
 
 
 def _shrunk_covariance(centred: np.ndarray, weight: float) -> np.ndarray:
-    return (centred.T @ centred + weight * np.eye(centred.shape[1])) / (len(centred) + weight)
+    return (centred.T @ centred + weight * arrays_of(centred).eye(centred.shape[1])) / (
+        len(centred) + weight
+    )
 
 
 def _cholesky(covariance: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the samplers see of a model, and what they ask of a move."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -55,6 +56,11 @@ class Move(Protocol):
     def advance(
         self, target: Any, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Stretch]: ...
+
+
+def arrays_of(points: Any) -> Any:
+    """NumPy, or CuPy for points on a GPU. Only making a new array needs to know which."""
+    return sys.modules[type(points).__module__.partition(".")[0]]
 
 
 def nan_as_impossible(log_densities: np.ndarray) -> np.ndarray:

@@ -30,7 +30,10 @@ _LEAST_JUMP_RATE = 0.1
 
 @dataclass(frozen=True)
 class WarmUp:
-    """Each row of `directions` is about the gradient of a parameter that the user will see."""
+    """Each row of `directions` is about the gradient of a parameter that the user will see.
+
+    With `pooled`, a random walk takes one covariance from the whole history of all particles.
+    """
 
     target: Target
     directions: np.ndarray
@@ -38,6 +41,7 @@ class WarmUp:
     covit: int
     rng: np.random.Generator
     workers: Workers
+    pooled: bool = False
 
     def near_mode(self, shape: Ellipsoid, move: str) -> Start:
         """For a target with one mode, of about the given shape."""
@@ -52,24 +56,32 @@ class WarmUp:
             return self._local(pilot, move)
         # One t at the mode would miss a tail without any sign, so find the tails first.
         explored = replace(self, particles=_EXPLORERS)._local(pilot, "hmc").points
-        return self.rugged([pilot.proposal.shape.fitted(explored, 1.0)], move)
+        return self.rugged([pilot.proposal.shape.fitted(explored, 1.0)], move, explored)
 
-    def rugged(self, guesses: list[Ellipsoid], move: str) -> Start:
-        """For a target that may have mass in any of the `guesses`, of which the first is best."""
+    def rugged(self, guesses: list[Ellipsoid], move: str, known: np.ndarray | None = None) -> Start:
+        """For a target that may have mass in any of the `guesses`, of which the first is best.
+
+        Exploring starts from the `known` points, if there are any.
+        """
         guess = mixture = Mixture.even(guesses)
-        points, log_proposal = guess.draw(8 * _EXPLORERS, self.rng)
-        weights = self.target.log_density(points) - log_proposal
-        points = points[np.argsort(-(weights + self.rng.gumbel(size=len(weights))))[:_EXPLORERS]]
+        if known is None:
+            known, log_proposal = guess.draw(8 * _EXPLORERS, self.rng)
+            weights = self.target.log_density(known) - log_proposal
+            known = known[np.argsort(-(weights + self.rng.gumbel(size=len(weights))))]
+        points = np.resize(known, (_EXPLORERS, self.target.dimension))
         fitted, before = guess, np.full(self.target.dimension, np.nan)
-        for round_number in range(_MOST_ROUNDS):
-            self.workers.progress.update("Warming up", round_number / _MOST_ROUNDS)
+        densest = -math.inf
+        for round_number in range(3 * _MOST_ROUNDS):
+            self.workers.progress.update("Warming up", 1 - 0.8**round_number)
             jumps = JumpAndWalk(mixture, repeats=min(3 + self.target.dimension // 2, 8))
             stretch = gather(jumps.advance(self.target, points, 3, self.rng))
             points, pooled = stretch.path[-1], stretch.path.reshape(-1, self.target.dimension)
             fitted = fitted.blended(guess, 0.05).fitted(pooled, _MIXTURE_PARTS, self.rng)
             mixture = fitted.blended(guess, _DEFENSIVE_SHARE)
             shift, before = np.abs(pooled.mean(axis=0) - before), pooled.mean(axis=0)
-            steady = (shift < 0.12 * pooled.std(axis=0)).all()
+            # Particles that keep finding denser places are on their way down a neck.
+            density, densest = densest, np.quantile(self.target.log_density(pooled), 0.995)
+            steady = (shift < 0.12 * pooled.std(axis=0)).all() and densest < density + 0.15
             if round_number >= 2 and (steady or stretch.acceptance < _LEAST_JUMP_RATE):
                 break
         starts = points[self.rng.permutation(_EXPLORERS)[groups_of(self.particles)]]
@@ -140,7 +152,8 @@ class WarmUp:
 
     def _random_walk(self, shape: Ellipsoid, points: np.ndarray) -> tuple[Move, np.ndarray]:
         dimension = self.target.dimension
-        move, stride = RandomWalk(shape, self.covit), max(dimension, 5)
+        move, stride = RandomWalk(shape, self.covit, frozen=self.pooled), max(dimension, 5)
+        history: list[np.ndarray] = []
         usual_acceptance = 0.234 + 0.2 / dimension
         for round_number in range(_MOST_ROUNDS):
             self.workers.progress.update("Warming up", 1 - 0.7**round_number)
@@ -151,20 +164,24 @@ class WarmUp:
                 change = ((stretch.acceptance + 0.02) / (usual_acceptance + 0.02)) ** 0.6
                 move = replace(move, scale=min(move.scale * change, 1.5))
             first, points = points, visited[-1]
-            shape = move.shape.fitted(np.concatenate(visited[2:]), 4 * dimension)
+            history = history * self.pooled + visited[2:]
+            shape = move.shape.fitted(np.concatenate(history), 4 * dimension)
             move = replace(move, shape=shape)
             if round_number and self._has_settled(first, points):
                 break
         return move, points
 
     def _has_settled(self, first: np.ndarray, last: np.ndarray) -> bool:
-        """Whether particles forgot where they were, while the ensemble kept its place and width."""
-        before, after = first @ self.directions.T, last @ self.directions.T
-        noise = (2.5 + math.sqrt(2 * math.log(before.shape[1]))) / math.sqrt(len(before))
-        shift = np.abs(after.mean(axis=0) - before.mean(axis=0)) / after.std(axis=0)
-        growth = np.abs(np.log(after.std(axis=0) / before.std(axis=0)))
-        forgetting = (after - before).var(axis=0) / (after.var(axis=0) + before.var(axis=0))
-        return bool((shift < noise).all() and (growth < noise).all() and (forgetting > 0.6).all())
+        return has_settled(first @ self.directions.T, last @ self.directions.T)
+
+
+def has_settled(before: np.ndarray, after: np.ndarray, least_forgetting: float = 0.6) -> bool:
+    """Whether particles forgot where they were, while the ensemble kept its place and width."""
+    noise = (2.5 + math.sqrt(2 * math.log(before.shape[1]))) / math.sqrt(len(before))
+    shift = np.abs(after.mean(axis=0) - before.mean(axis=0)) / after.std(axis=0)
+    growth = np.abs(np.log(after.std(axis=0) / before.std(axis=0)))
+    forgetting = (after - before).var(axis=0) / (after.var(axis=0) + before.var(axis=0))
+    return bool((np.maximum(shift, growth) < noise).all() and (forgetting > least_forgetting).all())
 
 
 def _is_stalled(move: Hmc) -> bool:

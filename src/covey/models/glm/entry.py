@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from covey.backends.selection import check_backend, choose_likelihood
+from covey.backends.selection import check_backend
 from covey.errors import PriorWarning, warn
 from covey.families.family import Family, as_family
 from covey.formula.design import build_design
 from covey.models.glm.conflict import prior_conflicts
 from covey.models.glm.fit import GlmFit
 from covey.models.glm.model import settle
-from covey.models.glm.planning import check_move, plan
+from covey.models.glm.planning import check_move, likelihood_for, plan
 from covey.results.extending import run_options
 from covey.results.fit import warn_unless_converged
 from covey.results.record import Record
@@ -68,7 +68,7 @@ def glm_cmcmc(
     move
         "auto", "direct", "thinning", "independence", "hmc" or "random_walk". All are exact.
     backend
-        "auto" or "cpu".
+        "auto", "cpu" or "cuda". "auto" takes a GPU if one is usable and the work repays it.
     prior_mean, prior_var
         A normal prior on the raw coefficients: a number, a vector, a dict by coefficient name or,
         for `prior_var`, a covariance matrix. By default, a weak prior that is free of units.
@@ -105,7 +105,7 @@ def glm_cmcmc(
         outcome = outcome_of(design, family)
         model = settle(design, outcome, prior_mean, prior_var, prior_override, workers)
         likelihood, rng = (
-            choose_likelihood(model.compact, model.rows, backend, workers),
+            likelihood_for(model, backend, move, workers),
             generator(seed),
         )
         planned = plan(model, likelihood, move, settings, rng, workers)

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from covey.backends.selection import choose_likelihood
 from covey.models.glm.model import Glm, triangle_for
-from covey.models.glm.planning import plan
+from covey.models.glm.planning import likelihood_for, plan
 from covey.models.glm.scale import Scale
 from covey.priors.scale import ScalePrior
 from covey.results.extending import extended, extension_settings
@@ -34,7 +33,7 @@ class GlmFit(RegressionFit):
             scale = fields and Scale(self.family.name, self.n_rows, ScalePrior(**fields))
             triangle = triangle_for(design, outcome, workers)
             model = Glm(design.matrix, design.steps, outcome, triangle, self._prior, scale)
-            likelihood = choose_likelihood(model.compact, model.rows, "auto", workers)
+            likelihood = likelihood_for(model, "auto", options["asked_move"], workers)
             asked = options["asked_move"]
             planned = plan(model, likelihood, asked, settings, generator(self.seed), workers)
             start = planned.start

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covey.backends.selection import Likelihood
+from covey.backends.selection import Likelihood, choose_likelihood, cpu_likelihood
 from covey.errors import check_choice
 from covey.families.family import Family
 from covey.models.glm.linear import LinearPosterior
@@ -37,6 +37,15 @@ def check_move(move: str, family: Family) -> None:
         raise ValueError(f"move='direct' is only for gaussian('identity'), not {family}.")
     if move == "thinning" and family.name == "gaussian":
         raise ValueError("move='thinning' is for the binomial, Poisson and Gamma families.")
+
+
+def likelihood_for(model: Glm, backend: str, move: str, workers: Workers) -> Likelihood:
+    family, on_cpu = model.outcome.family, cpu_likelihood(model.compact, model.rows, workers)
+    has_shortcut = family.link == "identity" or (family.name != "gaussian" and may_pay(model))
+    full_passes = move in ("independence", "hmc", "random_walk") or (
+        move == "auto" and not has_shortcut
+    )
+    return choose_likelihood(model.matrix, on_cpu, model.rows, backend, full_passes, workers)
 
 
 def plan(

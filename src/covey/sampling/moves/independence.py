@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from covey.runtime.workers import slices
-from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+from covey.sampling.target import Stretch, Target, arrays_of, log_uniform, nan_as_impossible
 
 # Proposals do not wait on each other, so those of many iterations are evaluated together.
 _WORK_PER_BATCH = 2e9
@@ -58,9 +58,12 @@ def scan(
     """Offer each particle its share of `proposed` in turn. Weights are log(target / proposal)."""
     offers = new_weights.reshape(-1, len(points))
     bars = offers - log_uniform(rng, offers.shape)
-    accepted = np.ones((len(offers) + 1, len(points)), dtype=bool)
+    everything = np.concatenate([points, proposed])
+    held = arrays_of(points).arange(len(everything)).reshape(-1, len(points))
+    own = held[1:].copy()
     for step, (offer, bar) in enumerate(zip(offers, bars, strict=True), start=1):
-        weights = np.where(np.greater(bar, weights, out=accepted[step]), offer, weights)
-    held = np.maximum.accumulate(accepted * np.arange(accepted.size).reshape(accepted.shape))
-    path = np.concatenate([points, proposed]).take(held[1:], axis=0)
-    return Stretch(path, float(accepted[1:].mean()), len(proposed)), weights
+        accepted = bar > weights
+        weights = np.where(accepted, offer, weights)
+        np.copyto(held[step], held[step - 1], where=~accepted)
+    acceptance = float((held[1:] == own).mean())
+    return Stretch(everything.take(held[1:], axis=0), acceptance, len(proposed)), weights

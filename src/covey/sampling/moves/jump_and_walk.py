@@ -53,6 +53,8 @@ class JumpAndWalk:
                 noise = rng.standard_normal((count, dimension))
                 for number in np.unique(part):
                     noise[part == number] = noise[part == number] @ roots[number].T
+                # Short steps lead down a funnel's neck, to scales that no part has yet.
+                noise *= np.minimum(1, 0.05 ** rng.uniform(-1, 1, (count, 1)))
                 offer(points + noise, part)
             offers = self.repeats * count
             yield Stretch(points[None].copy(), jumped / offers, 2 * offers * passes)

@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.runtime.workers import slices
 from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+from covey.sampling.target import Stretch, Target, arrays_of, log_uniform, nan_as_impossible
 
 # Roberts, Gelman and Gilks (1997): the best scale, and its efficiency, times the dimension.
 _BEST_SCALE = 2.38
@@ -20,11 +20,15 @@ _BEST_EFFICIENCY = 0.3
 
 @dataclass(frozen=True)
 class RandomWalk:
-    """A half takes `covit` steps at a turn. Its covariance is shrunk towards `shape`."""
+    """A half takes `covit` steps at a turn. Its covariance is shrunk towards `shape`.
+
+    If `frozen`, as for INCA (Craiu, Rosenthal and Yang 2009), all particles use `shape` itself.
+    """
 
     shape: Ellipsoid
     covit: int
     scale: float = 1.0
+    frozen: bool = False
     name = "random_walk"
 
     @property
@@ -37,11 +41,14 @@ class RandomWalk:
         points, values = points.copy(), nan_as_impossible(target.log_density(points))
         count, dimension = points.shape
         first, second = slice(0, count // 2), slice(count // 2, count)
+        turns = [(slice(None), first)] if self.frozen else [(first, second), (second, first)]
         for turn in slices(iterations, self.covit):
-            path, accepted = np.empty((turn.stop - turn.start, count, dimension)), 0
-            for moving, still in ((first, second), (second, first)):
-                root = self.shape.fitted(points[still], 2 * dimension).root
-                root = root * (self.scale * _BEST_SCALE / math.sqrt(dimension))
+            path, accepted = arrays_of(points).empty((turn.stop - turn.start, count, dimension)), 0
+            for moving, still in turns:
+                shape = (
+                    self.shape if self.frozen else self.shape.fitted(points[still], 2 * dimension)
+                )
+                root = shape.root * (self.scale * _BEST_SCALE / math.sqrt(dimension))
                 accepted += walk(target, points[moving], values[moving], root, path[:, moving], rng)
             yield Stretch(path, accepted / (len(path) * count), len(path) * count)
 
@@ -57,7 +64,7 @@ def walk(
     """Fill `path` with Metropolis steps, updating `points` and `values`; count those accepted."""
     jumps = (rng.standard_normal((path[..., 0].size, len(root))) @ root.T).reshape(path.shape)
     bars = log_uniform(rng, path.shape[:2])
-    accepted = np.empty(bars.shape, dtype=bool)
+    accepted = arrays_of(points).empty(bars.shape, dtype=bool)
     for step, proposed in enumerate(jumps):
         proposed += points
         new_values = target.log_density(proposed)

@@ -1,0 +1,119 @@
+"""The GLM likelihood on a CUDA device, through CuPy."""
+
+import importlib.resources
+from typing import Any
+
+import numpy as np
+
+from covey.backends.rows import Rows
+from covey.runtime.workers import slices
+
+# A thread's coefficients and gradient fit in its 255 registers up to this width.
+MOST_FUSED_WIDTH = 52
+_BLOCK_THREADS = 128
+_PARTICLES_PER_LAUNCH = 1024
+# Enough chunks of rows to fill a large device with 128 particles.
+_MOST_CHUNKS = 2048
+_LEAST_CHUNK_ROWS = 32
+_PREDICTORS_PER_PRODUCT = 2**25
+_WORKSPACE_BYTES = 8 * _MOST_CHUNKS * _PARTICLES_PER_LAUNCH * (MOST_FUSED_WIDTH + 1)
+
+
+class NoGpuError(ValueError):
+    """The GPU cannot take a job. The message says why."""
+
+
+def usable_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoGpuError(
+            "CuPy is not installed; install covey[cuda12] or covey[cuda13] to match your driver"
+        ) from error
+    try:
+        devices = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise NoGpuError(f"CuPy finds no NVIDIA driver or GPU ({error})") from error
+    if not devices:
+        raise NoGpuError("CuPy finds no NVIDIA GPU")
+    return cupy
+
+
+def source_for(kind: str, width: int) -> str:
+    text = importlib.resources.files("covey.backends").joinpath("glm.cu").read_text("utf-8")
+    return f"#define KIND {kind}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n{text}"
+
+
+class CudaLikelihood:
+    name = "cuda"
+
+    def __init__(self, design: np.ndarray, rows: Rows) -> None:
+        self._cupy = cupy = usable_cupy()
+        needed = design.nbytes + 3 * rows.shift.nbytes + _WORKSPACE_BYTES
+        free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        if needed > free:
+            raise NoGpuError(
+                f"the data need {needed / 1e9:.1f} GB, and the GPU has {free / 1e9:.1f} GB free"
+            )
+        self._design = cupy.asarray(design)
+        self._response = [cupy.asarray(part) for part in (rows.shift, rows.first, rows.second)]
+        self._module = cupy.RawModule(code=source_for(rows.kind, design.shape[1]))
+        self.cost = float(design.size + 12 * len(design))
+
+    def values(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._evaluate(coefficients, with_gradient=False)[0]
+
+    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._evaluate(coefficients, with_gradient=True)
+
+    def _evaluate(
+        self, coefficients: np.ndarray, with_gradient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        cupy, (count, width) = self._cupy, coefficients.shape
+        values, gradients = np.empty(count), np.empty((count, width))
+        run = self._fused if width <= MOST_FUSED_WIDTH else self._by_products
+        for part in slices(count, _PARTICLES_PER_LAUNCH):
+            found, slopes = run(
+                cupy.asarray(np.ascontiguousarray(coefficients[part].T)), with_gradient
+            )
+            values[part] = cupy.asnumpy(found)
+            if with_gradient:
+                gradients[part] = cupy.asnumpy(slopes).T
+        values[values == np.inf] = -np.inf  # Only an overflow can give this.
+        return values, gradients
+
+    def _fused(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:
+        grid, sizes = _launch_shape(len(self._design), coefficients.shape[1])
+        values = self._cupy.empty((grid[0], coefficients.shape[1]))
+        gradients = self._cupy.empty((grid[0], *coefficients.shape) if with_gradient else (1, 1))
+        kernel = self._module.get_function("fused_gradients" if with_gradient else "fused_values")
+        kernel(
+            grid,
+            (_BLOCK_THREADS,),
+            (self._design, *self._response, coefficients, values, gradients, *sizes),
+        )
+        return values.sum(axis=0), gradients.sum(axis=0) if with_gradient else None
+
+    def _by_products(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:
+        particles, kernel = coefficients.shape[1], self._module.get_function("from_predictors")
+        values, gradients = self._cupy.zeros(particles), self._cupy.zeros(coefficients.shape)
+        for block in slices(len(self._design), _PREDICTORS_PER_PRODUCT // particles):
+            eta = self._cupy.ascontiguousarray(self._design[block] @ coefficients)
+            grid, sizes = _launch_shape(len(eta), particles)
+            partial = self._cupy.empty((grid[0], particles))
+            kernel(
+                grid,
+                (_BLOCK_THREADS,),
+                (eta, *(part[block] for part in self._response), partial, *sizes),
+            )
+            values += partial.sum(axis=0)
+            if with_gradient:
+                gradients += self._design[block].T @ eta
+        return values, gradients
+
+
+def _launch_shape(rows: int, particles: int) -> tuple[tuple[int, int], list[np.int64]]:
+    """The grid of (chunks, blocks of particles), and the sizes that the kernels take."""
+    chunk_rows = max(-(-rows // _MOST_CHUNKS), _LEAST_CHUNK_ROWS)
+    grid = -(-rows // chunk_rows), -(-particles // _BLOCK_THREADS)
+    return grid, [np.int64(size) for size in (rows, chunk_rows, particles)]

@@ -1,0 +1,1 @@
+"""`cmcmc` and `inca`: sampling a log density that the user writes."""

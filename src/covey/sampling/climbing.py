@@ -1,0 +1,84 @@
+"""Newton's method from values alone, with differences taken at the target's own scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.runtime.workers import slices
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.target import Target
+
+_MOST_STEPS = 25
+_DIFFERENCE = 0.3
+_STEP_LENGTHS = np.array([0, 1, 2, 4, 16, 0.6, *3.0 ** -np.arange(1, 9)])
+
+
+@dataclass(frozen=True)
+class Summit:
+    """With no smooth mode, as in a funnel or at a bound, `shape` is only the axes' scales."""
+
+    shape: Ellipsoid
+    is_mode: bool
+
+
+def climb(target: Target, start: np.ndarray) -> Summit:
+    shape = first = _rescaled(target, Ellipsoid(start, np.eye(len(start))))
+    for _ in range(_MOST_STEPS):
+        slope, curvature = _differences(target, shape)
+        if not (np.isfinite(slope).all() and np.isfinite(curvature).all()):
+            break
+        values, vectors = np.linalg.eigh(curvature)
+        whitening = vectors / np.sqrt(np.maximum(np.abs(values), 1e-8))
+        root, step = shape.root @ whitening, slope @ whitening
+        tried = shape.centre + np.outer(_STEP_LENGTHS, root @ step)
+        shape = Ellipsoid(tried[target.log_density(tried).argmax()], root)
+        if step @ step < 0.05 and 0.1 < values[0] <= values[-1] < 10:
+            return Summit(shape, True)
+        shape = _rescaled(target, shape)
+    return Summit(first, False)
+
+
+def _rescaled(target: Target, shape: Ellipsoid) -> Ellipsoid:
+    """Each axis doubled or halved until the log density bends by about 1 along it."""
+    level = target.log_density(shape.centre[None])[0]
+    wanted, axes = max(1.0, 1e-9 * abs(level)), shape.root.T.copy()
+    directions, searching = np.zeros(len(axes)), np.arange(len(axes))
+    for _ in range(100):
+        ahead, behind = np.split(
+            target.log_density(shape.centre + np.vstack([axes[searching], -axes[searching]]))
+            - level,
+            2,
+        )
+        # Next to a bound only one side can speak.
+        one_sided = np.abs(np.maximum(ahead, behind))
+        bends = np.where(np.isfinite(ahead + behind), np.abs(ahead + behind), one_sided)
+        turns = np.where(bends > 2.5 * wanted, -1, bends < 0.4 * wanted)
+        going = (turns != 0) & (turns * directions[searching] >= 0)
+        searching, turns = searching[going], turns[going]
+        if not len(searching):
+            return Ellipsoid(shape.centre, axes.T)
+        axes[searching] *= 2.0 ** turns[:, None]
+        directions[searching] = turns
+    if directions[searching].max() > 0 and np.array_equal(shape.root, np.eye(len(axes))):
+        flat = int(searching[directions[searching].argmax()])
+        raise ValueError(f"log_density never falls away along parameter {flat}, so it is improper.")
+    return Ellipsoid(shape.centre, axes.T)
+
+
+def _differences(target: Target, shape: Ellipsoid) -> tuple[np.ndarray, np.ndarray]:
+    """The slope and downward curvature, in the units of `shape`."""
+    axes = _DIFFERENCE * shape.root.T
+    level = target.log_density(shape.centre[None])[0]
+
+    def both_sides(steps: np.ndarray) -> list[np.ndarray]:
+        return np.split(target.log_density(shape.centre + np.vstack([steps, -steps])) - level, 2)
+
+    ahead, behind = both_sides(axes)
+    curvature = np.diag(-(ahead + behind))
+    rows, columns = np.triu_indices(len(axes), 1)
+    for part in slices(len(rows), 1024):
+        row, column = rows[part], columns[part]
+        joint = -np.add(*both_sides(axes[row] + axes[column]))
+        mixed = (joint - curvature[row, row] - curvature[column, column]) / 2
+        curvature[row, column] = curvature[column, row] = mixed
+    return (ahead - behind) / (2 * _DIFFERENCE), curvature / _DIFFERENCE**2

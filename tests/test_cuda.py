@@ -1,0 +1,168 @@
+"""The CUDA back end. Each test runs on the host, through `host_cupy`, and again on a GPU if any."""
+
+import shutil
+import sys
+
+import host_cupy
+import numpy as np
+import pytest
+from test_custom import assert_standard_normal, normal, values
+from test_default_priors import example
+from test_loops import every_kind, outcome_of
+
+import covey
+from covey.backends import cuda, selection
+from covey.backends.rows import rows_of
+from covey.compiled.rows import ROWS
+from covey.runtime.workers import Workers
+
+
+@pytest.fixture
+def host(monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler to run the CUDA source on the host")
+    monkeypatch.setitem(sys.modules, "cupy", host_cupy)
+    monkeypatch.setattr(host_cupy, "uploads", [])
+    return host_cupy
+
+
+@pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cupy(request):
+    if request.param == "host":
+        return request.getfixturevalue("host")
+    try:
+        return cuda.usable_cupy()
+    except cuda.NoGpuError as error:
+        pytest.skip(f"needs a GPU: {error}")
+
+
+def compiles(source):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is published for Linux only")
+    program = nvrtc.nvrtcCreateProgram(source.encode(), b"glm.cu", 0, [], [])[1]
+    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
+    return int(status) == 0 and nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+
+
+@pytest.mark.parametrize(("kind", "width"), [*((kind, 3) for kind in ROWS), ("probit_counts", 52)])
+def test_the_source_compiles_for_sm_90(kind, width):
+    assert compiles(cuda.source_for(kind, width))
+
+
+def test_a_typo_does_not_compile():
+    assert not compiles(cuda.source_for("gamma_log", 3).replace("row.slope", "row.slop"))
+
+
+def compare(outcome, design, coefficients):
+    rows = rows_of(outcome)
+    on_cpu, on_gpu = (
+        selection.cpu_likelihood(design, rows, Workers()),
+        cuda.CudaLikelihood(design, rows),
+    )
+    wanted = on_cpu.values_and_gradients(coefficients)
+    found = on_gpu.values(coefficients), *on_gpu.values_and_gradients(coefficients)
+    for ours, theirs in zip(found, (wanted[0], *wanted), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+
+
+def problem(family, counts, rows, width, particles):
+    rng = np.random.default_rng(1)
+    design = rng.uniform(0.2, 1, (rows, width)) / width
+    return outcome_of(family, counts, rows, rng), design, rng.uniform(1, 3, (particles, width))
+
+
+@every_kind
+def test_awkward_sizes_match_the_cpu(cupy, family, counts, monkeypatch):
+    monkeypatch.setattr(cuda, "_PREDICTORS_PER_PRODUCT", 5000)
+    for shape in [(1, 1, 1), (33, 7, 129), (70_001, 7, 3), (5, 7, 1030), (101, 53, 130)]:
+        compare(*problem(family, counts, *shape))
+
+
+@every_kind
+def test_far_tails_match_the_cpu(cupy, family, counts):
+    sizes, rng = (
+        np.geomspace(1e-6, 300 if family.link == "log" else 1e5, 100),
+        np.random.default_rng(2),
+    )
+    for _ in range(6):
+        compare(outcome_of(family, counts, 1, rng), np.ones((1, 1)), np.r_[sizes, -sizes][:, None])
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("at < (chunk + 1) * chunk_rows", "at <= (chunk + 1) * chunk_rows"),
+        ("(first - second) - excess", "first - excess"),
+        ("(chunk * WIDTH + column)", "(column * 2 + chunk)"),
+    ],
+)
+def test_a_bug_planted_in_the_source_is_caught(host, right, wrong, monkeypatch):
+    source = cuda.source_for("poisson_log", 2)
+    assert right in source
+    monkeypatch.setattr(cuda, "source_for", lambda *_: source.replace(right, wrong))
+    with pytest.raises(AssertionError):
+        compare(*problem(covey.poisson(), False, 60, 2, 5))
+    with pytest.raises(ValueError, match="does not match the CPU's"):
+        covey.glm_cmcmc("y ~ x", example(covey.poisson(), 60), "poisson", backend="cuda")
+
+
+@pytest.mark.parametrize(("family", "move"), [("binomial", "independence"), ("gamma", "hmc")])
+def test_a_fit_matches_the_cpus(cupy, family, move):
+    data = example(getattr(covey, family)(), 300)
+    on_gpu, on_cpu = (
+        covey.glm_cmcmc("y ~ x", data, family, move=move, backend=backend, seed=1)
+        for backend in ("cuda", "cpu")
+    )
+    assert (on_gpu.backend, on_cpu.backend) == ("cuda", "cpu")
+    assert ((on_gpu.coef() - on_cpu.coef()).abs() < 0.1 * on_cpu.summary()["sd"][:2]).all()
+
+
+def test_auto_takes_the_gpu_only_where_it_pays_and_fits(host, monkeypatch, capsys):
+    data = example(covey.poisson(), 600)
+
+    def choice(move, **options):
+        covey.glm_cmcmc("y ~ x", data, "poisson", move=move, verbose=True, seed=1, **options)
+        return capsys.readouterr().out
+
+    assert "cpu, since the work would not repay" in choice("hmc")
+    monkeypatch.setattr(selection, "LEAST_GPU_COST", 0)
+    assert "cpu, since the work would not repay" in choice("auto")
+    assert "cuda, since the work repays it" in choice("hmc")
+    assert host.uploads.count((600, 2)) == 1
+    monkeypatch.setattr(host, "free_bytes", 10**8)
+    assert "cpu, since the data need 0.9 GB" in choice("hmc")
+    with pytest.raises(ValueError, match=r"the GPU has 0\.1 GB free"):
+        choice("hmc", backend="cuda")
+
+
+def test_what_is_missing_is_named(host, monkeypatch):
+    def no_driver():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    monkeypatch.setattr(host.cuda.runtime, "getDeviceCount", no_driver)
+    with pytest.raises(ValueError, match="no NVIDIA driver or GPU"):
+        covey.cmcmc(normal, [0], backend="cuda")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(ValueError, match=r"install covey\[cuda12\]"):
+        covey.glm_cmcmc("y ~ 1", {"y": [1, 2]}, backend="cuda")
+
+
+@pytest.mark.parametrize("move", ["independence", "hmc", "random_walk"])
+def test_a_users_function_gets_device_arrays(cupy, move):
+    def density(points):
+        assert isinstance(points, type(cupy.zeros(1)))
+        return normal(points)
+
+    fit = covey.cmcmc(density, [1, 2], gradient=lambda x: -x, move=move, backend="cuda", seed=1)
+    assert (fit.backend, fit.move) == ("cuda", move)
+    assert_standard_normal(values(fit))
+
+
+def test_particles_stay_on_the_device_between_steps(host, monkeypatch):
+    def copies(iterations):
+        monkeypatch.setattr(host, "downloads", [])
+        covey.inca(
+            normal, [1, 2], it=iterations, covit=100, move="random_walk", backend="cuda", seed=1
+        )
+        return len(host.downloads)
+
+    assert copies(1400) - copies(400) == 10
