@@ -11,6 +11,8 @@ from covey.models.glm.fit import GlmFit
 from covey.models.kmr.coordinates import coclustering
 from covey.models.kmr.entry import kmr
 from covey.models.kmr.fit import KmrFit
+from covey.models.mixture.entry import kmr_mixture
+from covey.models.mixture.fit import MixtureFit
 from covey.results.loo import Loo, compare
 
 __version__ = "0.1.0"
@@ -24,6 +26,7 @@ __all__ = [
     "Loo",
     "LooWarning",
     "MissingDataWarning",
+    "MixtureFit",
     "PriorWarning",
     "binomial",
     "cmcmc",
@@ -35,6 +38,7 @@ __all__ = [
     "glm_cmcmc",
     "inca",
     "kmr",
+    "kmr_mixture",
     "load",
     "poisson",
 ]

@@ -10,7 +10,7 @@ from covey.errors import check_count
 from covey.gp.dense import check_dense_size, correlations, root_of, squared_distances
 from covey.models.kmr.coordinates import coclustering
 
-__all__ = ["Schools", "schools"]
+__all__ = ["Mixture", "Schools", "mixture", "schools"]
 
 
 @dataclass(frozen=True)
@@ -45,3 +45,28 @@ def schools(n: int = 100, *, seed: int = 0) -> Schools:
         {"obese": obese, "healthy": pupils - obese, "poverty": poverty, "urban": urban}
     )
     return Schools(data, partitions, z, h)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`exposures` names the exposures' columns of `data`, and `h` is their true effect."""
+
+    data: pd.DataFrame
+    exposures: list[str]
+    h: np.ndarray
+
+
+def mixture(n: int = 300, n_exposures: int = 6, *, seed: int = 0) -> Mixture:
+    """`n` people's correlated log concentrations, of which `z1`, `z2` and `z3` matter.
+
+    z1's effect levels off, z2's is U-shaped, and z3 strengthens z1's. `outcome` is
+    ``0.02 * (age - 50) + 0.3 * male + h`` plus noise of sd 0.7, and `case` is 1 where it is over 0.5.
+    """
+    n, count = check_count("n", n, 10), check_count("n_exposures", n_exposures, 3)
+    rng, names = np.random.default_rng(seed), [f"z{number}" for number in range(1, count + 1)]
+    z = 0.7 * rng.standard_normal((n, 1)) + 0.51**0.5 * rng.standard_normal((n, count))
+    h = 1.6 * (special.expit(1.5 * z[:, 0]) - 0.5) * (1 + 0.5 * z[:, 2]) + 0.2 * (z[:, 1] ** 2 - 1)
+    age, male = rng.integers(20, 81, n), rng.integers(2, size=n)
+    outcome = 0.02 * (age - 50) + 0.3 * male + h + rng.normal(0, 0.7, n)
+    columns = {"outcome": outcome, "case": 1 * (outcome > 0.5), "age": age, "male": male}
+    return Mixture(pd.DataFrame(columns | dict(zip(names, z.T, strict=True))), names, h)

@@ -13,6 +13,7 @@ from numba.core import event
 from numba.extending import register_jitable
 
 inlined: Callable[[Any], Any] = register_jitable(forceinline=True, error_model="numpy")
+called: Callable[[Any], Any] = register_jitable(error_model="numpy")
 
 
 @functools.cache

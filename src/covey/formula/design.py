@@ -13,9 +13,10 @@ from covey.errors import MissingDataWarning, listed, warn
 from covey.formula.coding import Layout
 from covey.formula.evaluation import Evaluator, Numbers
 from covey.formula.functions import Levels
+from covey.formula.imputations import MOST_IMPUTATIONS, complete_in_all, one_of, stacked
 from covey.formula.parsing import Expression, Formula, parse
 from covey.formula.table import Columns, Table
-from covey.runtime.workers import Workers
+from covey.runtime.workers import Workers, slices
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,41 @@ class Design:
     steps: np.ndarray
     levels: dict[str, pd.Index]
     state: dict[str, Any]
+    imputations: int = 1
+
+    def parts(self) -> list["Design"]:
+        """One design for each imputed table, all coded alike."""
+        if self.imputations == 1:
+            return [self]
+        return [
+            replace(
+                self,
+                columns=one_of(self.columns, number, self.imputations),
+                response=replace(
+                    self.response, columns=tuple(c[rows] for c in self.response.columns)
+                ),
+                matrix=self.matrix[rows],
+                offset=None if self.offset is None else self.offset[rows],
+                imputations=1,
+            )
+            for number, rows in enumerate(
+                slices(len(self.matrix), len(self.matrix) // self.imputations)
+            )
+        ]
 
     @property
     def rows_dropped(self) -> int:
-        return len(self.columns.index) - len(self.columns)
+        return (len(self.columns.index) - len(self.columns)) // self.imputations
 
 
 def build_design(
     text: str, data: Any, workers: Workers, *, reserved: Collection[str], also: Sequence[str] = ()
 ) -> Design:
     """No coefficient may have a `reserved` name. Rows must be complete in the columns `also`."""
-    table = Table(data)
-    formula = parse(text, table.names, outside_dot=also)
-    columns = _complete_rows(table.read(list(dict.fromkeys([*formula.columns(), *also]))))
+    tables = _tables(data)
+    formula = parse(text, tables[0].names, outside_dot=also)
+    names = list(dict.fromkeys([*formula.columns(), *also]))
+    columns = _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
     # The fit outlives the user's table, so it needs its own columns; the matrix holds most.
     shared = _plain_terms(formula, columns)
     owned = {
@@ -73,7 +96,17 @@ def build_design(
     }
     design = design_from(formula, replace(columns, values=owned), workers, also, reserved)
     owned.update({name: design.matrix[:, design.names.index(name)] for name in shared})
-    return design
+    return replace(design, imputations=len(tables))
+
+
+def _tables(data: Any) -> list[Table]:
+    if not isinstance(data, list | tuple):
+        return [Table(data)]
+    if not 0 < len(data) <= MOST_IMPUTATIONS:
+        raise ValueError(
+            f"A list must hold from 1 to {MOST_IMPUTATIONS} imputed tables, not {len(data):,} items."
+        )
+    return [Table(table, "Each item of data") for table in data]
 
 
 def design_from(
@@ -112,16 +145,16 @@ def total_offset(formula: Formula, evaluate: Evaluator) -> np.ndarray | None:
     return sum(parts[1:], parts[0]) if parts else None
 
 
-def _complete_rows(columns: Columns) -> Columns:
+def _complete_rows(columns: Columns, tables: int) -> Columns:
     if len(columns) == 0:
         raise ValueError("The data have no rows.")
-    complete, missing = columns.complete()
+    complete, missing = complete_in_all(columns, tables)
     counts = ", ".join(f"{name!r} ({count:,})" for name, count in missing.items())
     if len(complete) == 0:
         raise ValueError(f"No rows are left once those with missing values are dropped: {counts}.")
     if missing:
-        dropped = len(columns) - len(complete)
-        message = f"Dropped {dropped:,} of {len(columns):,} rows for missing values in {counts}."
+        rows, dropped = len(columns) // tables, (len(columns) - len(complete)) // tables
+        message = f"Dropped {dropped:,} of {rows:,} rows for missing values in {counts}."
         warn(message, MissingDataWarning)
     return complete
 

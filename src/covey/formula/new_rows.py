@@ -26,18 +26,14 @@ class NewRows:
     trials: np.ndarray | None
 
 
-def new_rows(design: Design, data: Any, with_trials: bool = False) -> NewRows:
-    formula, table = design.formula, Table(data, "newdata")
+def new_rows(design: Design, data: Any, required: list[str], with_trials: bool) -> NewRows:
+    """Other columns of the model are read if they are there, and may have gaps."""
+    formula, table, optional = design.formula, Table(data, "newdata"), list(design.also)
     with_trials = with_trials and len(design.response.columns) == 2
-    names = [*formula.columns(response=False), *design.also]
     if with_trials:
-        counts = (variable.column for variable in formula.response.variables.values())
-        names += [name for name in counts if name in table.names]
-    found = table.read(list(dict.fromkeys(names)))
-    # The trials may be known where the successes are not.
-    columns = found.complete(
-        ignoring=set(names) - {*formula.columns(response=False), *design.also}
-    )[0]
+        optional += [variable.column for variable in formula.response.variables.values()]
+    names = dict.fromkeys(required + [name for name in optional if name in table.names])
+    columns = table.read(list(names)).complete(ignoring=set(optional) - set(required))[0]
     columns = replace(columns, values={n: _as_fitted(n, columns, design) for n in columns.values})
     _check_row_by_row(design)
     evaluate = Evaluator(columns, copy.deepcopy(design.state))

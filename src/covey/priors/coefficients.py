@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from covey.errors import listed, suggestion
-from covey.priors.triangle import Triangle
+from covey.priors.triangle import Triangle, upper_factor
 
 DEFAULT_SD = 10.0
 
@@ -26,6 +26,14 @@ class NormalPrior:
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
         """Up to a constant, for each row of `coefficients`."""
         return -0.5 * np.square((coefficients - self.mean) @ self.root.T).sum(axis=-1)
+
+    def orthogonal_basis(self, matrix: np.ndarray) -> np.ndarray:
+        """B such that `mean + B @ b` has this prior for standard normal b.
+
+        The columns of `matrix @ B` are orthogonal, which keeps small Cholesky factors accurate.
+        """
+        basis = np.linalg.inv(self.root)
+        return basis @ np.linalg.svd(upper_factor(matrix @ basis))[2].T
 
 
 def default_prior(

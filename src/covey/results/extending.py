@@ -5,7 +5,7 @@ from typing import Any
 
 from covey.errors import check_count
 from covey.results.record import Record
-from covey.runtime.seeds import generator
+from covey.runtime.seeds import part_generator
 from covey.runtime.workers import Workers
 from covey.sampling.run import Run, Start, sample
 from covey.sampling.settings import Settings
@@ -26,7 +26,7 @@ def extension_settings(record: Record, ess: int | None) -> Settings:
 def extended(
     record: Record, target: Recorded, start: Start, settings: Settings, workers: Workers
 ) -> Record:
-    rng = generator(record.options["seed"], record.iterations)
+    rng = part_generator(record.options["seed"], record.options.get("part", 0), record.iterations)
     run = sample(target, start, settings, rng, workers, earlier=record.path)
     return replace(
         record,

@@ -48,7 +48,10 @@ class Fit:
     @property
     def verdict(self) -> str:
         """Whether the run met its targets, in a sentence."""
-        return self._record.convergence.verdict(self._judged_names())
+        verdict = self._record.convergence.verdict(self._judged_names())
+        return (
+            verdict.replace(":", " within each imputation:", 1) if self._record.parts else verdict
+        )
 
     @functools.cached_property
     def draws(self) -> pd.DataFrame:
@@ -160,6 +163,9 @@ class Fit:
                 raise ValueError(f"{name!r} is not a parameter.{hint}")
         return {name: self._record.path[:, :, names.index(name)] for name in chosen}
 
+    def _printed_table(self) -> pd.DataFrame:
+        return self.summary()
+
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
         """The printout's title, and its facts about the model."""
         raise NotImplementedError
@@ -173,7 +179,7 @@ class Fit:
         remarks = [self.verdict, *self._options["notes"]]
         if kept < record.iterations:
             remarks.insert(0, f"The table is of the last {count(kept, 'iteration')} only.")
-        return Report(title, [*facts, ("Sampler", how)], self.summary(), remarks)
+        return Report(title, [*facts, ("Sampler", how)], self._printed_table(), remarks)
 
 
 def warn_unless_converged(fit: Fit, it: int | None = None, move: str = "auto") -> None:

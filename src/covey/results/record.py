@@ -14,7 +14,8 @@ class Record:
     """`path` is (kept iterations, chains, values): the last of `iterations`.
 
     Its first values are the parameters in `names`; a model may keep others after them. `options`
-    holds what JSON can, and `columns` the rows and columns that the model used.
+    holds what JSON can, and `columns` the rows and columns that the model used. A fit of imputed
+    tables has their `columns` stacked, and pools its `parts`, one for each table.
     """
 
     model: str
@@ -25,3 +26,4 @@ class Record:
     options: dict[str, Any]
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     columns: Columns | None = None
+    parts: list["Record"] = field(default_factory=list)

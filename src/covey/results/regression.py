@@ -1,16 +1,15 @@
 """What every fit of a formula offers: predictions, simulated outcomes, checks and LOO."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from covey.errors import LooWarning, check_choice, check_count, listed, suggestion, warn
 from covey.families import predictive
-from covey.families.checking import check_outcome
 from covey.families.family import Family
 from covey.families.outcome import Outcome
 from covey.formula.design import Design, design_from
@@ -20,8 +19,10 @@ from covey.formula.safety import check_safe
 from covey.formula.table import Columns
 from covey.priors.coefficients import NormalPrior
 from covey.results import outcome_plots
-from covey.results.fit import Fit
+from covey.results.describing import outcome_of
+from covey.results.fit import Fit, warn_unless_converged
 from covey.results.loo import Loo, smoothed
+from covey.results.pooling import pooled, pooled_draws
 from covey.results.record import Record
 from covey.results.tables import INTERVAL_COLUMNS, interval_values, tail_levels
 from covey.runtime.workers import Workers, slices, working
@@ -56,6 +57,8 @@ class RegressionFit(Fit):
         The model.
     n_rows, n_dropped
         The rows used, and those dropped for missing values.
+    n_imputations
+        The number of imputed tables that are pooled, or 1.
     """
 
     def __init__(self, record: Record, trusted: bool = True, design: Design | None = None) -> None:
@@ -64,7 +67,11 @@ class RegressionFit(Fit):
         self._columns, self._trusted = record.columns, trusted
         self.formula: str = self._options["formula"]
         self.family = Family(self._options["family"], self._options["link"])
-        self.n_rows, self.n_dropped = len(self._columns), self._options["n_dropped"]
+        self.n_imputations = max(len(record.parts), 1)
+        self.n_rows, self.n_dropped = (
+            len(self._columns) // self.n_imputations,
+            self._options["n_dropped"],
+        )
         if design is not None:
             self._design = design
 
@@ -104,15 +111,50 @@ class RegressionFit(Fit):
             design = design_from(formula, self._columns, workers, also)
         if design.names != self._coefficient_names:
             raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
-        return design
+        return replace(design, imputations=self.n_imputations)
+
+    @functools.cached_property
+    def _parts(self) -> list[Self]:
+        """The fit of each imputed table; or just this one."""
+        if not self._record.parts:
+            return [self]
+        pairs = zip(self._record.parts, self._design.parts(), strict=True)
+        return [
+            type(self)(replace(part, columns=design.columns), design=design)
+            for part, design in pairs
+        ]
+
+    def _by_part(self, chosen: np.ndarray) -> Iterator[tuple[Self, np.ndarray, np.ndarray]]:
+        """Each part, which of the `chosen` draws are its, and its own numbers for those."""
+        if not self._record.parts:
+            yield self, np.arange(len(chosen)), chosen
+            return
+        numbers = np.concatenate(pooled_draws(self._record.parts), axis=1)
+        owners = chosen % numbers.shape[1] * self.n_imputations // numbers.shape[1]
+        for owner in np.unique(owners):
+            members = np.flatnonzero(owners == owner)
+            yield self._parts[owner], members, numbers.ravel()[chosen[members]]
+
+    def _continued(self, records: list[Record]) -> Self:
+        """The fit whose parts are now these."""
+        fit = type(self)(pooled(records, self._columns), self._trusted, self._design)
+        warn_unless_converged(fit, move=self._options.get("asked_move", "auto"))
+        return fit
 
     @functools.cached_property
     def _outcome(self) -> Outcome:
-        return outcome_of(self._design, self.family)
+        """Of the first imputed table, if there are several."""
+        return outcome_of(self._design.parts()[0], self.family)
 
     @property
     def _index(self) -> pd.Index:
-        return self._columns.used_index
+        return self._columns.used_index[: self.n_rows]
+
+    @property
+    def _predictors(self) -> list[str]:
+        """The columns that new rows must have. A cluster's id is not one of them."""
+        others = [name for name in self._design.also if name != self._options.get("id")]
+        return [*self._design.formula.columns(response=False), *others]
 
     @property
     def _prior(self) -> NormalPrior:
@@ -123,6 +165,8 @@ class RegressionFit(Fit):
         rows = f"{self.n_rows:,} used"
         if self.n_dropped:
             rows += f", {self.n_dropped:,} dropped for missing values"
+        if self.n_imputations > 1:
+            rows += f", in each of {self.n_imputations} imputed tables"
         facts = [("Formula", " ".join(self.formula.split())), ("Rows", rows)]
         if self.family.name == "binomial":
             facts.append(("Success", self._options["success"]))
@@ -138,6 +182,10 @@ class RegressionFit(Fit):
         """What a model adds to the linear predictor. With `rng`, it is drawn jointly over rows."""
         return None
 
+    def _usual_draws(self) -> np.ndarray:
+        """Those that predictions are made from: all, unless each is costly."""
+        return np.arange(len(self._flat))
+
     def _dispersion(self, chosen: np.ndarray) -> np.ndarray | float:
         name = {"gaussian": "sigma2", "gamma": "alpha"}.get(self.family.name)
         return 1.0 if name is None else self._flat[chosen, self._record.names.index(name), None]
@@ -145,17 +193,20 @@ class RegressionFit(Fit):
     def _rows(self, newdata: Any, with_trials: bool = False, **extras: Any) -> Rows:
         design = self._design
         if newdata is None:
-            columns = Columns(self._columns.values, self._index)
+            design = design.parts()[0]
+            columns = Columns(design.columns.values, self._index)
             return Rows(
                 columns, design.matrix.__getitem__, design.offset, self._outcome.trials, True
             )
         with working():
-            found = new_rows(design, newdata, with_trials)
+            found = new_rows(design, newdata, self._predictors, with_trials)
         return Rows(found.columns, found.layout.matrix, found.offset, found.trials, False, extras)
 
     def _linear_predictor(
         self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None = None
     ) -> ByBlock:
+        if self._record.parts:
+            return self._pooled_predictor(rows, chosen, rng)
         coefficients = self._flat[chosen, : self._options["coefficients"]]
         latent = self._latent(rows, chosen, rng) if len(rows.columns) else None
 
@@ -167,13 +218,24 @@ class RegressionFit(Fit):
 
         return predictor
 
+    def _pooled_predictor(
+        self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None
+    ) -> ByBlock:
+        parts = list(self._by_part(chosen))
+        order = np.argsort(np.concatenate([members for _, members, _ in parts]))
+        predictors = [
+            part._linear_predictor(part._rows(None) if rows.is_fitted else rows, own, rng)
+            for part, _, own in parts
+        ]
+        return lambda block: np.concatenate([predictor(block) for predictor in predictors])[order]
+
     def _blocks(self, rows: int, draws: int) -> list[slice]:
         return slices(rows, max(1, _VALUES_PER_BLOCK // max(draws, self._options["coefficients"])))
 
     def _predict(self, rows: Rows, scale: str, level: float) -> pd.DataFrame:
         check_choice("scale", scale, ("response", "link"))
         tail_levels(level)
-        columns, chosen = rows.columns, np.arange(len(self._flat))
+        columns, chosen = rows.columns, self._usual_draws()
         table = np.full((len(columns.index), len(INTERVAL_COLUMNS)), np.nan)
         with working(progress=True) as workers:
             predictor = self._linear_predictor(rows, chosen)
@@ -189,8 +251,8 @@ class RegressionFit(Fit):
         return pd.DataFrame(table, index=columns.index, columns=INTERVAL_COLUMNS)
 
     def _simulate(self, rows: Rows, draws: int | None, seed: int | None) -> np.ndarray:
-        columns, available = rows.columns, len(self._flat)
-        draws = available if draws is None else check_count("draws", draws)
+        columns, usual = rows.columns, self._usual_draws()
+        draws = len(usual) if draws is None else check_count("draws", draws)
         if draws * len(columns.index) > MOST_SIMULATED_VALUES:
             raise ValueError(
                 f"{draws:,} draws of {len(columns.index):,} rows are past the limit of "
@@ -199,7 +261,7 @@ class RegressionFit(Fit):
             )
         rng = np.random.default_rng(checked_seed(seed))
         chosen = (
-            np.arange(draws) if draws == available else np.resize(rng.permutation(available), draws)
+            usual if draws == len(usual) else np.resize(rng.permutation(len(self._flat)), draws)
         )
         outcomes = np.full((draws, len(columns.index)), np.nan)
         with working():
@@ -218,7 +280,8 @@ class RegressionFit(Fit):
         if len(self._flat) < _LEAST_LOO_DRAWS:
             raise ValueError(f"loo() needs at least {_LEAST_LOO_DRAWS} draws.")
         with working(progress=True) as workers:
-            values = self._pointwise(workers)
+            found = np.array([part._pointwise(workers) for part in self._parts])
+        values = np.column_stack([found[:, :, :2].mean(axis=0), found[:, :, 2].max(axis=0)])
         return Loo(pd.DataFrame(values, self._index, ["elpd", "p_loo", "pareto_k"]))
 
     @property
@@ -228,7 +291,7 @@ class RegressionFit(Fit):
         return float(np.clip(np.nan_to_num(share, nan=1), 0.05, 1))
 
     def _pointwise(self, workers: Workers) -> np.ndarray:
-        chosen, parts = np.arange(len(self._flat)), []
+        chosen, parts = self._usual_draws(), []
         predictor = self._linear_predictor(self._rows(None), chosen)
         for block in self._blocks(self.n_rows, len(chosen)):
             logs = predictive.log_density(
@@ -254,7 +317,7 @@ class RegressionFit(Fit):
 
     def _plot_effect(self, ax: Any, predictor: str | None = None, level: float = 0.95) -> Any:
         """With the other columns at their medians or commonest levels."""
-        names = [*self._design.formula.columns(response=False), *self._design.also]
+        names = self._predictors
         if predictor not in names:
             hint = suggestion(str(predictor), names) or f" The model uses {listed(names)}."
             raise ValueError(f"predictor must name a column of the model, not {predictor!r}.{hint}")
@@ -271,29 +334,3 @@ class RegressionFit(Fit):
                 else f"P({self._options['success']})"
             )
         return outcome_plots.effect(values, table, predictor, label, ax)
-
-
-def outcome_of(design: Design, family: Family) -> Outcome:
-    response, row_name = design.response, design.columns.row_name
-    return check_outcome(
-        family, response.label, response.columns, response.levels, design.offset, row_name
-    )
-
-
-def regression_options(design: Design, family: Family, prior: NormalPrior) -> dict[str, Any]:
-    """What `RegressionFit` reads from a record's options."""
-    return {
-        "formula": design.formula.text,
-        "known_columns": design.formula.mentioned,
-        "also": list(design.also),
-        "family": family.name,
-        "link": family.link,
-        "coefficients": len(design.names),
-        "n_dropped": design.rows_dropped,
-        "success": design.response.success if family.name == "binomial" else None,
-        "prior": prior.description,
-    }
-
-
-def prior_arrays(prior: NormalPrior) -> dict[str, np.ndarray]:
-    return {"prior_mean": prior.mean, "prior_root": prior.root}

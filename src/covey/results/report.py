@@ -20,6 +20,10 @@ class Report:
     summary: pd.DataFrame
     remarks: Sequence[str]
 
+    @property
+    def _headings(self) -> list[str]:
+        return _HEADINGS + ["PIP"] * ("pip" in self.summary)
+
     def text(self) -> str:
         margin = max(len(name) for name, _ in self.facts) + 3
         facts = [
@@ -31,7 +35,10 @@ class Report:
             )
             for name, value in self.facts
         ]
-        rows = [["", *_HEADINGS], *([_printable(name), *cells] for name, *cells in self._rows())]
+        rows = [
+            ["", *self._headings],
+            *([_printable(name), *cells] for name, *cells in self._rows()),
+        ]
         widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
         table = [
             "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
@@ -51,7 +58,7 @@ class Report:
         # The classes stop notebooks from reading dollar signs in names as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>'
-            f"<table>{facts}</table><table><thead>{row('', _HEADINGS, 'th')}</thead>"
+            f"<table>{facts}</table><table><thead>{row('', self._headings, 'th')}</thead>"
             f"<tbody>{body}</tbody></table>{remarks}</div>"
         )
 
@@ -59,7 +66,7 @@ class Report:
         rows = [_row(str(name), values) for name, values in self.summary.iterrows()]
         if len(rows) <= _MOST_ROWS:
             return rows
-        return [*rows[: _MOST_ROWS - 11], ["..."] + [""] * len(_HEADINGS), *rows[-10:]]
+        return [*rows[: _MOST_ROWS - 11], ["..."] + [""] * len(self._headings), *rows[-10:]]
 
     def _remarks(self) -> list[str]:
         if len(self.summary) <= _MOST_ROWS:
@@ -78,10 +85,11 @@ def _printable(text: str) -> str:
 
 def _row(name: str, values: pd.Series) -> list[str]:
     """Estimates are rounded at the second digit of their spread."""
-    spread = (values["q97.5"] - values["q2.5"]) / 4
+    spread = (values["q97.5"] - values["q2.5"]) / (4 if values["sd"] >= 0 else 40)
     place = math.floor(math.log10(spread)) - 1 if 0 < spread < math.inf else -3
     figures = [_figure(values[key], place) for key in ("mean", "sd", "q2.5", "q50", "q97.5")]
     checks = [(values["ess"], ",.0f"), (values["r_hat"], ".3f")]
+    checks += [(values["pip"], ".2f")] if "pip" in values else []
     return [name, *figures, *("" if math.isnan(value) else format(value, f) for value, f in checks)]
 
 

@@ -17,7 +17,7 @@ from covey.results.record import Record
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import Diagnostics
 
-FORMAT = 1
+FORMAT = 2
 
 _Put = Callable[[np.ndarray], str]
 _Path = str | os.PathLike[str]
@@ -30,8 +30,21 @@ def save_record(record: Record, path: _Path) -> None:
         arrays[name := f"array_{len(arrays)}"] = values
         return name
 
-    header = {
+    write_file(path, _packed_record(record, "draws", put), arrays)
+
+
+def load_record(path: _Path) -> Record:
+    header, arrays = read_file(path)
+    try:
+        return _unpacked_record(header, arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a whole Covey fit: {error!r}.") from error
+
+
+def _packed_record(record: Record, draws: str, put: _Put) -> dict[str, Any]:
+    return {
         "model": record.model,
+        "draws": draws,
         "iterations": record.iterations,
         "names": record.names,
         "ess": record.convergence.ess,
@@ -39,26 +52,24 @@ def save_record(record: Record, path: _Path) -> None:
         "options": record.options,
         "arrays": {name: put(values) for name, values in record.arrays.items()},
         "data": None if record.columns is None else _packed_columns(record.columns, put),
+        "parts": [_packed_record(part, put(part.path), put) for part in record.parts],
     }
-    write_file(path, header, arrays)
 
 
-def load_record(path: _Path) -> Record:
-    header, arrays = read_file(path)
-    try:
-        diagnostics = Diagnostics(**{k: arrays[v] for k, v in header["diagnostics"].items()})
-        return Record(
-            header["model"],
-            arrays["draws"],
-            header["iterations"],
-            header["names"],
-            Convergence(diagnostics, header["ess"]),
-            header["options"],
-            {name: arrays[stored] for name, stored in header["arrays"].items()},
-            header["data"] and _unpacked_columns(header["data"], arrays),
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a whole Covey fit: {error!r}.") from error
+def _unpacked_record(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Record:
+    header = {"draws": "draws", "parts": []} | header  # Format 1 had neither.
+    diagnostics = Diagnostics(**{k: arrays[v] for k, v in header["diagnostics"].items()})
+    return Record(
+        header["model"],
+        arrays[header["draws"]],
+        header["iterations"],
+        header["names"],
+        Convergence(diagnostics, header["ess"]),
+        header["options"],
+        {name: arrays[stored] for name, stored in header["arrays"].items()},
+        header["data"] and _unpacked_columns(header["data"], arrays),
+        [_unpacked_record(part, arrays) for part in header["parts"]],
+    )
 
 
 def write_file(path: _Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -120,7 +131,7 @@ def _read_arrays(variables: Any, file_size: int) -> dict[str, np.ndarray]:
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> int:
     total = zlib.crc32(text.encode())
     for name in sorted(arrays):
-        total = zlib.crc32(np.ascontiguousarray(arrays[name]).data, total)
+        total = zlib.crc32(np.ravel(arrays[name]).data, total)
     return total
 
 

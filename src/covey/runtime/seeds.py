@@ -6,3 +6,8 @@ import numpy as np
 def generator(seed: int, *purpose: int) -> np.random.Generator:
     """Each `purpose`, such as a chain's number, gets a stream independent of the others."""
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=purpose)))
+
+
+def part_generator(seed: int, part: int, *purpose: int) -> np.random.Generator:
+    """For one of a fit's imputed tables, which are numbered from 0."""
+    return generator(seed, 0, part, *purpose)

@@ -11,13 +11,15 @@ from covey.sampling.settings import R_HAT_TARGET
 
 @dataclass(frozen=True)
 class Convergence:
+    """A diagnostic of NaN is one that does not apply."""
+
     diagnostics: Diagnostics
     ess: int
 
     @property
     def share_of_ess(self) -> float:
         """How much of the bulk or tail target the slowest parameter has reached."""
-        least = min(self.diagnostics.ess.min(), 2 * self.diagnostics.tail_ess.min())
+        least = np.fmin.reduce(np.append(self.diagnostics.ess, 2 * self.diagnostics.tail_ess))
         return float(least) / self.ess
 
     @property
@@ -28,7 +30,7 @@ class Convergence:
 
     @property
     def groups_agree(self) -> bool:
-        return bool((self.diagnostics.r_hat < R_HAT_TARGET).all())
+        return not (self.diagnostics.r_hat >= R_HAT_TARGET).any()
 
     @property
     def is_reached(self) -> bool:
@@ -40,22 +42,24 @@ class Convergence:
             return "Not converged: there are too few iterations to judge."
         if self.is_reached:
             return (
-                f"Converged: bulk ESS at least {int(found.ess.min()):,}, tail ESS at least "
-                f"{int(found.tail_ess.min()):,}, R-hat under {R_HAT_TARGET}."
+                f"Converged: bulk ESS at least {int(np.nanmin(found.ess)):,}, tail ESS at least "
+                f"{int(np.nanmin(found.tail_ess)):,}, R-hat under {R_HAT_TARGET}."
             )
         faults = []
         for kind, sizes, wanted in (
             ("bulk", found.ess, self.ess),
             ("tail", found.tail_ess, self.ess // 2),
         ):
-            if sizes.min() < wanted:
-                worst = names[int(sizes.argmin())]
+            if np.nanmin(sizes) < wanted:
+                worst = names[int(np.nanargmin(sizes))]
                 faults.append(
-                    f"{worst} has a {kind} ESS of {int(sizes.min()):,}, short of {wanted:,}"
+                    f"{worst} has a {kind} ESS of {int(np.nanmin(sizes)):,}, short of {wanted:,}"
                 )
         if not self.groups_agree:
-            worst = names[int(found.r_hat.argmax())]
-            faults.append(f"{worst} has an R-hat of {found.r_hat.max():.3f}, over {R_HAT_TARGET}")
+            worst = names[int(np.nanargmax(found.r_hat))]
+            faults.append(
+                f"{worst} has an R-hat of {np.nanmax(found.r_hat):.3f}, over {R_HAT_TARGET}"
+            )
         if self.is_drifting:
             faults.append(f"{names[int(np.nanargmax(found.drift))]} was still drifting")
         return f"Not converged: {'; '.join(faults)}."

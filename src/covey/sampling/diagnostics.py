@@ -86,6 +86,7 @@ def _diagnose(series: np.ndarray, table: np.ndarray) -> np.ndarray:
     stacked = np.concatenate([scores, series <= low, series <= high])
     bulk, lower, upper = _ess(stacked).reshape(3, -1)
     r_hat = _nested_r_hat(np.concatenate([scores, np.abs(scores)])).reshape(2, -1)
+    bulk[flat.min(axis=1) == flat.max(axis=1)] = 1  # Draws that never move must not pass.
     return np.array([bulk, np.minimum(lower, upper), np.fmax(*r_hat), _drift(scores)])
 
 
@@ -161,7 +162,7 @@ def _nested_r_hat(series: np.ndarray) -> np.ndarray:
     group_means = means @ averaging
     spreads = (np.square(means) @ averaging - group_means**2) * sizes / np.maximum(sizes - 1, 1)
     within = spreads.mean(axis=1) + within_particles * length / (length - 1)
-    return np.sqrt(1 + group_means.var(axis=1, ddof=1) / within)
+    return np.sqrt(1 + group_means.var(axis=1, ddof=1) / np.maximum(within, 1e-20))
 
 
 def _drift(scores: np.ndarray) -> np.ndarray:

@@ -45,13 +45,13 @@ class Settings:
             return None
         return max(self.saved_iterations, _JUDGED_VALUES // values_per_iteration)
 
-    def check_size(self, dimension: int, move: str) -> None:
+    def check_size(self, dimension: int, move: str, copies: int = 1) -> None:
         k = self.particles(dimension, move)
         iterations = self.it or max(-(-self.ess // k), 20)
         if self.it and self.saved_iterations:
             iterations = min(iterations, self.saved_iterations)
         # Warm-up holds some iterations too.
-        if max(iterations, 8) * k * dimension > MOST_STORED_VALUES:
+        if max(iterations, 8) * k * dimension * copies > MOST_STORED_VALUES:
             cause = f"it={self.it:,}" if self.it else f"ess={self.ess:,}"
             raise ValueError(
                 f"{cause} with k={k:,} particles and {dimension:,} parameters would store more "

@@ -10,13 +10,14 @@ from covey.families.family import Family, as_family
 from covey.formula.design import build_design
 from covey.models.glm.conflict import prior_conflicts
 from covey.models.glm.fit import GlmFit
-from covey.models.glm.model import settle
+from covey.models.glm.model import glm_of, settle
 from covey.models.glm.planning import check_move, likelihood_for, plan
+from covey.results.describing import outcome_of, prior_arrays, regression_options
 from covey.results.extending import run_options
 from covey.results.fit import warn_unless_converged
+from covey.results.pooling import pooled
 from covey.results.record import Record
-from covey.results.regression import outcome_of, prior_arrays, regression_options
-from covey.runtime.seeds import generator
+from covey.runtime.seeds import part_generator
 from covey.runtime.workers import working
 from covey.sampling.run import sample
 from covey.sampling.settings import Settings, checked_seed
@@ -53,6 +54,7 @@ def glm_cmcmc(
         evaluated as code, so take it only from a source that you trust.
     data
         A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
+        A list of them is taken as multiple imputations, whose draws are pooled.
     family
         "gaussian", "binomial", "poisson" or "gamma"; or, for another link, a family such as
         ``covey.binomial("probit")``.
@@ -101,30 +103,41 @@ def glm_cmcmc(
     with working(threads, progress=progress, verbose=verbose) as workers:
         scale_names = _SCALE_NAMES.get(family.name, [])
         design = build_design(formula, data, workers, reserved=["iter", "particle", *scale_names])
-        settings.check_size(len(design.names) + len(scale_names), move)
+        settings.check_size((len(design.names) + len(scale_names)), move, design.imputations)
         outcome = outcome_of(design, family)
         model = settle(design, outcome, prior_mean, prior_var, prior_override, workers)
-        likelihood, rng = (
-            likelihood_for(model, backend, move, workers),
-            generator(seed),
-        )
-        planned = plan(model, likelihood, move, settings, rng, workers)
-        model, start = planned.model, planned.start
-        workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
-        run = sample(planned.posterior, start, settings, rng, workers)
-        notes = prior_conflicts(model, planned.posterior.laplace, design.names)
-    options = regression_options(design, family, model.prior) | run_options(run)
-    options |= {"seed": seed, "asked_move": move, "covit": settings.covit, "notes": notes}
-    options |= {
-        "backend": likelihood.name,
-        "scale_prior": model.scale and asdict(model.scale.prior),
-    }
-    names, arrays = design.names + scale_names, prior_arrays(model.prior)
-    record = Record(
-        "glm", run.path, run.iterations, names, run.convergence, options, arrays, design.columns
-    )
-    fit = GlmFit(record, design=design)
-    for note in notes:
+        fields = regression_options(design, family, model.prior)
+        fields |= {"seed": seed, "asked_move": move, "covit": settings.covit}
+        fields["scale_prior"], records = model.scale and asdict(model.scale.prior), []
+        for number, part in enumerate(design.parts()):
+            if design.imputations > 1:
+                model = glm_of(
+                    part,
+                    outcome_of(part, family),
+                    model.prior,
+                    model.scale.prior if model.scale else None,
+                    workers,
+                )
+            likelihood, rng = (
+                likelihood_for(model, backend, move, workers),
+                part_generator(seed, number),
+            )
+            planned = plan(model, likelihood, move, settings, rng, workers, may_widen=number == 0)
+            model, start = planned.model, planned.start
+            workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
+            run = sample(planned.posterior, start, settings, rng, workers)
+            notes = prior_conflicts(model, planned.posterior.laplace, design.names)
+            options = (
+                fields
+                | run_options(run)
+                | {"backend": likelihood.name, "notes": notes, "part": number}
+            )
+            names, arrays = design.names + scale_names, prior_arrays(model.prior)
+            records.append(
+                Record("glm", run.path, run.iterations, names, run.convergence, options, arrays)
+            )
+    fit = GlmFit(record := pooled(records, design.columns), design=design)
+    for note in record.options["notes"]:
         warn(note, PriorWarning)
     warn_unless_converged(fit, settings.it, move)
     return fit

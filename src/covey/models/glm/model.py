@@ -11,9 +11,10 @@ from covey.backends.rows import Rows, rows_of
 from covey.families.outcome import Outcome
 from covey.formula.design import Design
 from covey.models.glm.scale import Scale
-from covey.priors.coefficients import NormalPrior, default_prior, explicit_prior
-from covey.priors.scale import check_override, scale_prior
+from covey.priors.coefficients import NormalPrior, explicit_prior
+from covey.priors.scale import ScalePrior, check_override, scale_prior
 from covey.priors.triangle import Triangle, triangle_of
+from covey.results.describing import default_prior_of
 from covey.runtime.workers import Workers, row_blocks
 
 # Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
@@ -63,7 +64,6 @@ def settle(
     scale = _scale(outcome, prior_override)
     if scale and (prior is None or scale.prior.is_default) and np.ptp(outcome.y) == 0:
         raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
-    has_intercept = not design.formula.terms[0]
     triangle = triangle_for(design, outcome, workers)
     _check_sizes(design, triangle)
     if (
@@ -79,10 +79,7 @@ def settle(
             f"prior_override={{'{stem}_prior': 'uniform_{stem}', '{stem}_lower': ..., "
             f"'{stem}_upper': ...}}."
         )
-    if prior is None:
-        centre = outcome.constant_predictor() * triangle.solve(triangle.ones)
-        unit = _response_unit(design.matrix, outcome, centre, has_intercept)
-        prior = default_prior(triangle, design.steps, centre, unit)
+    prior = prior or default_prior_of(design, outcome, workers, triangle)
     spare = len(outcome.y) - len(triangle.pivots)
     if (
         scale
@@ -96,6 +93,20 @@ def settle(
             scale, prior=scale_prior("sigma", prior_override, triangle.residual / spare**0.5)
         )
     return Glm(design.matrix, design.steps, outcome, triangle, prior, scale)
+
+
+def glm_of(
+    design: Design,
+    outcome: Outcome,
+    prior: NormalPrior,
+    scale_prior: ScalePrior | None,
+    workers: Workers,
+) -> Glm:
+    """With priors that were settled earlier."""
+    scale = Scale(outcome.family.name, len(outcome.y), scale_prior) if scale_prior else None
+    return Glm(
+        design.matrix, design.steps, outcome, triangle_for(design, outcome, workers), prior, scale
+    )
 
 
 def triangle_for(design: Design, outcome: Outcome, workers: Workers) -> Triangle:
@@ -121,19 +132,6 @@ def _on_link_scale(outcome: Outcome) -> np.ndarray | None:
         return None
     linked = np.log(y) if family.link == "log" else 1 / y
     return linked - outcome.shift if np.isfinite(linked).all() else None
-
-
-def _response_unit(
-    matrix: np.ndarray, outcome: Outcome, centre: np.ndarray, has_intercept: bool
-) -> float:
-    """The units that the link gives to coefficients."""
-    if outcome.family.link == "identity":
-        fitted = centre[0] if has_intercept else matrix @ centre
-        spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
-        return float(spread or outcome.y.std())
-    if outcome.family.link == "inverse":
-        return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
-    return 1.0
 
 
 def _check_sizes(design: Design, triangle: Triangle) -> None:

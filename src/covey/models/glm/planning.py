@@ -55,7 +55,9 @@ def plan(
     settings: Settings,
     rng: np.random.Generator,
     workers: Workers,
+    may_widen: bool = False,
 ) -> Plan:
+    """The plan's model has the prior in force: a default one is widened if it must and may be."""
     particles, family = settings.particles(model.dimension, move), model.outcome.family
     guesses: list[Ellipsoid] = []
     if model.scale is not None and family.link == "identity":
@@ -72,7 +74,7 @@ def plan(
     else:
         search = ModeSearch(model, likelihood, workers)
         mode = search.first_mode()
-        if model.prior.is_default and (wider := unsaturated_prior(search, mode)):
+        if may_widen and model.prior.is_default and (wider := unsaturated_prior(search, mode)):
             model = replace(model, prior=wider)
             search = ModeSearch(model, likelihood, workers)
             mode = search.mode(mode)

@@ -16,15 +16,15 @@ from covey.models.kmr.grid import build_grid
 from covey.models.kmr.model import KernelPrior, Kmr, kernel_fields, kernel_prior
 from covey.models.kmr.moves import warm_start
 from covey.models.kmr.posterior import KmrPosterior
-from covey.priors.coefficients import default_prior, explicit_prior
-from covey.priors.triangle import triangle_of
+from covey.priors.coefficients import explicit_prior
+from covey.results.describing import default_prior_of, outcome_of, prior_arrays, regression_options
 from covey.results.extending import run_options
 from covey.results.fit import warn_unless_converged
+from covey.results.pooling import pooled
 from covey.results.record import Record
-from covey.results.regression import outcome_of, prior_arrays, regression_options
-from covey.runtime.seeds import generator
-from covey.runtime.workers import working
-from covey.sampling.run import sample
+from covey.runtime.seeds import part_generator
+from covey.runtime.workers import Workers, working
+from covey.sampling.run import Run, sample
 from covey.sampling.settings import Settings, checked_seed
 
 _NAMES = ["sigma2_h", "phi"]
@@ -79,47 +79,60 @@ def kmr(
         design = build_design(
             formula, data, workers, reserved=["iter", "chain", *_NAMES], also=named
         )
-        rows, width = design.matrix.shape
+        rows, width = len(design.matrix) // design.imputations, len(design.names)
         check_dense_size(rows, "Add up the counts of rows that share their Z and predictors.")
         if width > _MOST_COEFFICIENTS:
             raise ValueError(f"kmr takes up to {_MOST_COEFFICIENTS} coefficients, not {width:,}.")
-        settings.check_size(rows + width + 2, "auto")
+        settings.check_size(rows + width + 2, "auto", design.imputations)
         outcome = outcome_of(design, family)
         prior = explicit_prior(prior_mean, prior_var, design.names)
-        if prior is None:
-            triangle = triangle_of(design.matrix, not design.formula.terms[0], None, workers)
-            centre = outcome.constant_predictor() * triangle.solve(triangle.ones)
-            prior = default_prior(triangle, design.steps, centre)
-        points, z_names, z_kind = _points(Z, z_kind, design)
-        squares = squared_distances(points, points)
-        np.fill_diagonal(squares, 0)
-        model = Kmr.of(design.matrix, outcome, prior, squares, kernel_prior(fields, squares))
-        posterior, rng = (
-            KmrPosterior(model, build_grid(model, settings.ess, workers)),
-            generator(seed),
-        )
-        start = warm_start(posterior, rng, workers)
-        workers.progress.say(
-            f"Move: {start.move.name}, on {len(posterior.grid.nodes)} values of phi."
-        )
-        run = sample(posterior, start, settings, rng, workers)
-    phi = run.path[:, :, width + 1].ravel()
-    options = regression_options(design, family, prior) | run_options(run)
-    options |= {
-        "seed": seed,
-        "z_kind": z_kind,
-        "z_names": z_names,
-        "notes": _leaning(phi, model.prior),
-    }
-    options["kernel_prior"] = asdict(model.prior)
-    arrays = prior_arrays(prior) | {"Z": points, "node_phi": posterior.grid.node_phis(phi)}
-    names = design.names + _NAMES
-    record = Record(
-        "kmr", run.path, run.iterations, names, run.convergence, options, arrays, design.columns
-    )
-    fit = KmrFit(record, design=design)
+        prior = prior or default_prior_of(design, outcome, workers)
+        options, records, hyperprior = regression_options(design, family, prior), [], None
+        for number, part in enumerate(design.parts()):
+            points, z_names, kind = _points(Z, z_kind, part)
+            squares = squared_distances(points, points)
+            np.fill_diagonal(squares, 0)
+            hyperprior = hyperprior or kernel_prior(fields, squares)
+            model = Kmr.of(part.matrix, outcome_of(part, family), prior, squares, hyperprior)
+            run, node_phi = _sampled(model, settings, part_generator(seed, number), workers)
+            own = {
+                "seed": seed,
+                "part": number,
+                "z_kind": kind,
+                "z_names": z_names,
+                "kernel_prior": asdict(hyperprior),
+            }
+            own |= (
+                options
+                | run_options(run)
+                | {"notes": _leaning(run.path[:, :, width + 1], hyperprior)}
+            )
+            arrays = prior_arrays(prior) | {"Z": points, "node_phi": node_phi}
+            records.append(
+                Record(
+                    "kmr",
+                    run.path,
+                    run.iterations,
+                    design.names + _NAMES,
+                    run.convergence,
+                    own,
+                    arrays,
+                )
+            )
+    fit = KmrFit(pooled(records, design.columns), design=design)
     warn_unless_converged(fit)
     return fit
+
+
+def _sampled(
+    model: Kmr, settings: Settings, rng: np.random.Generator, workers: Workers
+) -> tuple[Run, np.ndarray]:
+    """The run, and the phi of the node at which each draw was made."""
+    posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
+    start = warm_start(posterior, rng, workers)
+    workers.progress.say(f"Move: {start.move.name}, on {len(posterior.grid.nodes)} values of phi.")
+    run = sample(posterior, start, settings, rng, workers)
+    return run, posterior.grid.node_phis(run.path[:, :, posterior.width + 1].ravel())
 
 
 def _points(z: Any, z_kind: str, design: Design) -> tuple[np.ndarray, list[str], str]:

@@ -16,11 +16,11 @@ from covey.models.kmr.moves import warm_hmc_start, warm_start
 from covey.models.kmr.posterior import KmrPosterior
 from covey.results.extending import extended, extension_settings
 from covey.results.figures import BAND, GUIDE, INK, label_rows, panel, point_ranges
-from covey.results.fit import warn_unless_converged
 from covey.results.loo import smoothed
+from covey.results.record import Record
 from covey.results.regression import ByBlock, RegressionFit, Rows
 from covey.results.tables import interval_table
-from covey.runtime.seeds import generator
+from covey.runtime.seeds import generator, part_generator
 from covey.runtime.workers import Workers, slices, working
 
 # Rows with a Pareto k above this get their own h integrated out.
@@ -68,23 +68,25 @@ class KmrFit(RegressionFit):
         self, ess: int | None = None, *, threads: int | None = None, progress: bool = True
     ) -> "KmrFit":
         """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
-        record, settings = self._record, extension_settings(self._record, ess)
         with working(threads, progress=progress) as workers:
-            prior = KernelPrior(**self._options["kernel_prior"])
-            model = Kmr.of(self._design.matrix, self._outcome, self._prior, self._squares(), prior)
-            posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
-            rng = generator(self.seed, record.iterations, 1)
-            if self.move == "hmc":
-                start = warm_hmc_start(posterior, rng, workers)
-            else:
-                start = warm_start(posterior, rng, workers, may_change=False)
-            record = extended(record, posterior, start, settings, workers)
+            records = [part._extended(ess, workers) for part in self._parts]
+        return self._continued(records)
+
+    def _extended(self, ess: int | None, workers: Workers) -> Record:
+        """The decompositions are too large to keep, so they are made again."""
+        record, settings = self._record, extension_settings(self._record, ess)
+        prior = KernelPrior(**self._options["kernel_prior"])
+        model = Kmr.of(self._design.matrix, self._outcome, self._prior, self._squares(), prior)
+        posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
+        rng = part_generator(self.seed, self._options.get("part", 0), record.iterations, 1)
+        if self.move == "hmc":
+            start = warm_hmc_start(posterior, rng, workers)
+        else:
+            start = warm_start(posterior, rng, workers, may_change=False)
+        record = extended(record, posterior, start, settings, workers)
         added = record.path[len(self._record.path) :, :, len(record.names) - 1].ravel()
         node_phi = np.append(record.arrays["node_phi"], posterior.grid.node_phis(added))
-        record = replace(record, arrays=record.arrays | {"node_phi": node_phi})
-        fit = KmrFit(record, self._trusted, self._design)
-        warn_unless_converged(fit)
-        return fit
+        return replace(record, arrays=record.arrays | {"node_phi": node_phi})
 
     def _squares(self) -> np.ndarray:
         squares = squared_distances(self._record.arrays["Z"], self._record.arrays["Z"])

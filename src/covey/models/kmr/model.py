@@ -81,9 +81,7 @@ class Kmr:
         squares: np.ndarray,
         prior: KernelPrior,
     ) -> "Kmr":
-        # Orthogonal columns keep the small Cholesky factors accurate, whatever the predictors.
-        basis = np.linalg.inv(coefficients.root)
-        basis = basis @ np.linalg.svd(np.asarray(np.linalg.qr(matrix @ basis, mode="r")))[2].T
+        basis = coefficients.orthogonal_basis(matrix)
         trials = np.ones(len(matrix)) if outcome.trials is None else outcome.trials
         shift = matrix @ coefficients.mean + outcome.shift
         return cls(

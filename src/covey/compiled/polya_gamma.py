@@ -1,0 +1,67 @@
+"""Exact Polya-Gamma draws, by Devroye's method (Polson, Scott and Windle 2013)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from covey.compiled.building import called, compile_loop
+
+_SPLIT = 0.64
+
+
+@called
+def _series_term(index: int, x: float) -> float:
+    half = index + 0.5
+    if x > _SPLIT:
+        return math.pi * half * math.exp(-0.5 * x * (math.pi * half) ** 2)
+    return math.pi * half * (2 / (math.pi * x)) ** 1.5 * math.exp(-2 * half * half / x)
+
+
+@called
+def _left_piece(tilt: float, rng: Any) -> float:
+    """An inverse Gaussian of mean 1 / tilt and shape 1, cut off at the split."""
+    while tilt * _SPLIT < 1:
+        first, second = rng.standard_exponential(), rng.standard_exponential()
+        x = _SPLIT / (1 + _SPLIT * first) ** 2
+        if first * first * _SPLIT <= 2 * second and rng.random() <= math.exp(
+            -0.5 * tilt * tilt * x
+        ):
+            return x
+    while True:
+        square = rng.standard_normal() ** 2 / tilt
+        ratio = 1 + square / 2 + math.sqrt(square + square * square / 4)
+        x = (ratio if rng.random() * (1 + ratio) < 1 else 1 / ratio) / tilt
+        if x <= _SPLIT:
+            return x
+
+
+@compile_loop
+def draw_polya_gamma(counts: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndarray) -> None:
+    """A PG(count, eta) for each row, as a sum of draws with a count of 1. `eta` must be finite."""
+    for row in range(len(counts)):
+        tilt, total, right_share = abs(eta[row]) / 2, 0.0, 0.0
+        rate = math.pi**2 / 8 + tilt * tilt / 2
+        if tilt < 30:
+            right = math.pi / (2 * rate) * math.exp(-rate * _SPLIT)
+            left = math.exp(-tilt) * math.erfc((1 - _SPLIT * tilt) / math.sqrt(2 * _SPLIT))
+            left += math.exp(tilt) * math.erfc((1 + _SPLIT * tilt) / math.sqrt(2 * _SPLIT))
+            right_share = right / (right + left)
+        remaining = counts[row]
+        while remaining > 0:
+            if rng.random() < right_share:
+                x = _SPLIT + rng.standard_exponential() / rate
+            else:
+                x = _left_piece(tilt, rng)
+            partial, index = _series_term(0, x), 0
+            bar = rng.random() * partial
+            while True:
+                partial -= _series_term(index + 1, x)
+                if bar <= partial:
+                    total, remaining = total + x / 4, remaining - 1
+                    break
+                index += 2
+                partial += _series_term(index, x)
+                if bar > partial:
+                    break
+        out[row] = total

@@ -1,0 +1,167 @@
+"""Many Metropolis steps on a cheap, low-rank stand-in for a mixture model's marginal likelihood.
+
+The kernel is seen through a few knots, and the variance that they miss is added to the noise. The
+stand-in only proposes: its chain is reversible, so one exact evaluation corrects all its steps.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey.compiled.building import called, compile_loop, source_checksum
+from covey.compiled.kernels import fill_kernel
+from covey.compiled.selection import PriorTable, ProposalTable, propose
+
+_JITTER = 1e-7
+
+
+class Surrogate(NamedTuple):
+    """Arrays over rows are padded. Rows are sorted by cluster, and `starts` bounds each cluster.
+
+    `features` is (knots + coefficients + 1, rows): room for the kernel, then the design and the
+    response, times `roots`, the square roots of the rows' weights. `fixed` is the Gram matrix of
+    those last ones. `noise` is as `Problem.noise_given` returns it, with a scale of 0 if sigma2 is 1.
+    """
+
+    points: np.ndarray
+    roots: np.ndarray
+    knots: np.ndarray
+    knot_points: np.ndarray
+    features: np.ndarray
+    fixed: np.ndarray
+    starts: np.ndarray
+    noise: np.ndarray
+    rows: int
+
+
+@called
+def _factor(matrix: np.ndarray, size: int) -> bool:
+    """Cholesky in place, of the upper triangle, by rows so that the inner loop is a vector's."""
+    for top in range(size):
+        if not matrix[top, top] > 0:
+            return False
+        head = matrix[top]
+        head[top] = pivot = math.sqrt(head[top])
+        for column in range(top + 1, size):
+            head[column] /= pivot
+        for row in range(top + 1, size):
+            target, source, share = matrix[row, row:size], head[row:size], head[row]
+            for column in range(len(target)):
+                target[column] -= share * source[column]
+    return True
+
+
+@called
+def _explained(factor: np.ndarray, gram: np.ndarray) -> float:
+    """The trace of inverse(factor' factor) @ gram."""
+    size = len(gram)
+    inverse = np.zeros((size, size))
+    for row in range(size):
+        target = inverse[row, : row + 1]
+        target[row] = 1.0
+        for earlier in range(row):
+            source, share = inverse[earlier, : earlier + 1], factor[earlier, row]
+            for column in range(len(source)):
+                target[column] -= share * source[column]
+        for column in range(row + 1):
+            target[column] /= factor[row, row]
+    product, total = np.dot(inverse, gram), 0.0
+    for row in range(size):
+        for column in range(row + 1):
+            total += product[row, column] * inverse[row, column]
+    return total
+
+
+@called
+def _log_density(data: Surrogate, theta: np.ndarray) -> float:
+    """With the coefficients and sigma2 integrated out, under conjugate stand-ins for their priors."""
+    rates, variance, cluster_variance = theta[:-2], theta[-2], theta[-1]
+    knots, size, features, roots = len(data.knots), len(data.features), data.features, data.roots
+    fill_kernel(data.points, roots, data.knots, rates, features)
+    across = np.dot(features[:knots], features.T)
+    among = np.empty((knots, data.knot_points.shape[1]))
+    fill_kernel(data.knot_points, np.ones(among.shape[1]), data.knots, rates, among)
+    joint, own, factor = np.zeros((size, size)), np.empty((knots, knots)), np.empty((knots, knots))
+    for row in range(size):
+        for column in range(size):
+            if row >= knots and column >= knots:
+                joint[row, column] = data.fixed[row - knots, column - knots]
+            elif row < knots:
+                joint[row, column] = across[row, column]
+    for row in range(knots):
+        among[row, row] += _JITTER
+        for column in range(knots):
+            own[row, column], factor[row, column] = across[row, column], among[row, column]
+    if not _factor(factor, knots):
+        return -math.inf
+    missed = max(np.dot(roots, roots) - _explained(factor, own), 0.0)
+    noise = 1 + variance * missed / data.rows
+    log_det = data.rows * math.log(noise) + knots * math.log(variance)
+
+    if cluster_variance > 0:
+        sums = np.zeros((len(data.starts) - 1, size))
+        for cluster in range(len(sums)):
+            first, last, weight = data.starts[cluster], data.starts[cluster + 1], 0.0
+            for member in range(first, last):
+                weight += roots[member] ** 2
+            log_det += math.log1p(cluster_variance * weight / noise)
+            shrink = math.sqrt(cluster_variance / (noise + cluster_variance * weight))
+            for feature in range(size):
+                for member in range(first, last):
+                    sums[cluster, feature] += shrink * roots[member] * features[feature, member]
+        removed = np.dot(sums.T, sums)
+        for row in range(size):
+            for column in range(row, size):
+                joint[row, column] -= removed[row, column]
+
+    for row in range(size):
+        for column in range(row, size):
+            joint[row, column] /= noise
+            if column < knots:
+                joint[row, column] += among[row, column] / variance
+        joint[row, row] += knots <= row < size - 1
+    if not _factor(joint, size):
+        return -math.inf
+    for row in range(size - 1):
+        log_det += 2 * math.log(joint[row, row] / (factor[row, row] if row < knots else 1.0))
+    squares = joint[size - 1, size - 1] ** 2
+    if data.noise[1] == 0:
+        return -0.5 * (log_det + squares)
+    return -0.5 * log_det - data.noise[0] * math.log(data.noise[1] + squares / 2)
+
+
+@functools.cache
+def surrogate_loop() -> Callable[..., None]:
+    """Takes `steps` steps on `theta`, in place. `values` gets the stand-in's log likelihood before
+    and after, and `tally` (moves, 2) counts each move's evaluations and acceptances."""
+    checksum = source_checksum()
+
+    def surrogate_steps(
+        data: Surrogate,
+        prior: PriorTable,
+        table: ProposalTable,
+        theta: np.ndarray,
+        steps: int,
+        rng: Any,
+        values: np.ndarray,
+        tally: np.ndarray,
+    ) -> None:
+        _ = checksum
+        values[0] = values[1] = _log_density(data, theta)
+        for _step in range(steps * (values[0] > -math.inf)):
+            proposed = theta.copy()
+            move, ratio = propose(prior, table, proposed, rng)
+            if not ratio > -math.inf:
+                continue
+            value = _log_density(data, proposed)
+            tally[move, 0] += 1
+            if value - values[1] + ratio > math.log(1 - rng.random()):
+                for index in range(len(theta)):
+                    theta[index] = proposed[index]
+                values[1] = value
+                tally[move, 1] += 1
+
+    return compile_loop(surrogate_steps)

@@ -1,0 +1,57 @@
+"""Multiply imputed tables, stacked so that they share one coding, scaling and default prior."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from covey.formula.columns import Column, normalise
+from covey.formula.table import Columns
+
+MOST_IMPUTATIONS = 200
+
+
+def stacked(tables: Sequence[Columns]) -> Columns:
+    if len(tables) == 1:
+        return tables[0]
+    if len({len(table) for table in tables}) > 1:
+        sizes = ", ".join(f"{len(table):,}" for table in tables)
+        raise ValueError(f"Imputed tables must have the same rows, but their lengths are {sizes}.")
+    values = {
+        name: _joined(name, [table.values[name] for table in tables]) for name in tables[0].values
+    }
+    return Columns(values, tables[0].index.take(np.tile(np.arange(len(tables[0])), len(tables))))
+
+
+def _joined(name: str, parts: Sequence[Column]) -> Column:
+    if len({isinstance(part, pd.Categorical) for part in parts}) > 1:
+        raise ValueError(f"Column {name!r} holds categories in only some of the imputed tables.")
+    if not isinstance(parts[0], pd.Categorical):
+        return normalise(name, pd.concat(map(pd.Series, parts), ignore_index=True))
+    if not parts[0].ordered:
+        return normalise(name, pd.Series(np.concatenate([np.asarray(part) for part in parts])))
+    # The longest declaration sets the order, in case a level is absent from some tables.
+    declared = sorted((part.categories for part in parts), key=len, reverse=True)
+    levels = declared[0].append(declared[1:]).unique()
+    codes = np.concatenate([part.set_categories(levels).codes for part in parts])
+    return pd.Categorical.from_codes(codes, levels, ordered=True)
+
+
+def complete_in_all(columns: Columns, count: int) -> tuple[Columns, dict[str, int]]:
+    """As `Columns.complete`, but a row with a gap in one table is dropped from them all."""
+    complete, missing = columns.complete()
+    if count == 1 or complete.kept is None:
+        return complete, missing
+    rows = len(columns) // count
+    usable = np.bincount(complete.kept % rows, minlength=rows) == count
+    return columns.subset(np.flatnonzero(np.tile(usable, count))), missing
+
+
+def one_of(columns: Columns, number: int, count: int) -> Columns:
+    rows, whole = len(columns) // count, len(columns.index) // count
+    values = {
+        name: column[number * rows : (number + 1) * rows] for name, column in columns.values.items()
+    }
+    return Columns(
+        values, columns.index[:whole], None if columns.kept is None else columns.kept[:rows]
+    )

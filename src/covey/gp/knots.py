@@ -1,0 +1,58 @@
+"""A low-rank Gaussian process: the full one, as far as its values at some knots determine it."""
+
+import numpy as np
+from scipy import linalg
+
+from covey.compiled.kernels import kernel
+from covey.runtime.workers import slices
+
+_JITTER = 1e-9
+# Knots are chosen among this many rows: the most outlying, which need them most, and a sample.
+_MOST_CANDIDATES = 8000
+_PANEL = 48
+_VALUES_PER_BLOCK = 2**18
+
+
+def choose_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarray:
+    """Each knot is the row that those before it explain worst. Fewer if none is left to explain."""
+    if len(points) > _MOST_CANDIDATES:
+        order = np.argsort(-np.square(points - points.mean(axis=0)) @ rates)
+        outlying, rest = np.split(order, [_MOST_CANDIDATES // 2])
+        points = points[np.append(outlying, rest[:: 1 + 2 * len(rest) // _MOST_CANDIDATES])]
+    factor, left = np.empty((count, len(points))), np.ones(len(points))
+    chosen = [int((np.square(points - points.mean(axis=0)) @ rates).argmin())]
+    for done in range(count - 1):
+        column = (
+            kernel(points[chosen[-1:]], points, rates)[0]
+            - factor[:done, chosen[-1]] @ factor[:done]
+        )
+        factor[done] = column / np.sqrt(left[chosen[-1]])
+        left -= factor[done] ** 2
+        if left.max() < 0.1 * _JITTER:
+            break
+        chosen.append(int(left.argmax()))
+    return points[chosen]
+
+
+class Features:
+    """h(points) = features(points).T @ a, for a standard normal vector a with an entry per knot."""
+
+    def __init__(self, knots: np.ndarray, rates: np.ndarray) -> None:
+        self.knots, self.rates = knots, rates
+        factor = np.linalg.cholesky(kernel(knots, knots, rates) + _JITTER * np.eye(len(knots)))
+        self.whitening = linalg.lapack.dtrtri(factor, lower=1)[0]
+
+    def __call__(self, points: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+        """(knots, points). The whitening is triangular, so panels skip most of its zeros."""
+        values = kernel(self.knots, points, self.rates, factors)
+        for panel in slices(len(values), _PANEL)[::-1]:
+            values[panel] = self.whitening[panel, : panel.stop] @ values[: panel.stop]
+        return values
+
+    def blocks(self, rows: int) -> list[slice]:
+        return slices(rows, max(_VALUES_PER_BLOCK // len(self.knots), 512))
+
+    def missed(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weighted sum of the variance that the first 1, 2, ... knots leave unexplained."""
+        explained = sum(np.square(self(points[b])) @ weights[b] for b in self.blocks(len(points)))
+        return np.maximum(weights.sum() - np.cumsum(explained), 0)

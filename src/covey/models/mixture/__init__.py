@@ -1,0 +1,1 @@
+"""Kernel machine regression for exposure mixtures, with a length scale for each exposure."""

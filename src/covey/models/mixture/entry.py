@@ -1,0 +1,195 @@
+"""`kmr_mixture`: from a formula, data and exposures to a fit."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.errors import check_count
+from covey.families.family import Family, as_family
+from covey.formula.design import build_design
+from covey.gp.dense import check_dense_size
+from covey.models.mixture.fit import MixtureFit, record_of
+from covey.models.mixture.inputs import check_inputs, exposure_matrix, exposure_names, problem_of
+from covey.models.mixture.job import Job
+from covey.models.mixture.priors import prior_fields, selection_groups
+from covey.models.mixture.problem import Units
+from covey.models.mixture.running import Checkpoint, run_jobs
+from covey.models.mixture.tuning import MOST_RANK
+from covey.priors.coefficients import explicit_prior
+from covey.results.describing import default_prior_of, outcome_of, regression_options
+from covey.results.fit import warn_unless_converged
+from covey.results.pooling import pooled
+from covey.runtime.workers import working
+from covey.sampling.settings import Settings, checked_seed
+
+_MOST_COEFFICIENTS = 500
+_MOST_CHAINS = 15
+# A binary model of low rank keeps two sets of features for each running chain.
+_MOST_FEATURES = 250_000_000
+
+
+def kmr_mixture(
+    formula: str,
+    data: Any,
+    exposures: Sequence[str],
+    family: str | Family = "gaussian",
+    *,
+    varsel: bool | Sequence[str] = True,
+    groups: Mapping[Any, Sequence[str]] | None = None,
+    id: str | None = None,
+    standardize: bool = True,
+    rank: int | str | None = None,
+    chains: int = 4,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    prior_mean: Any = None,
+    prior_var: Any = None,
+    prior_override: Mapping[str, Any] | None = None,
+    ess: int = 400,
+    seed: int | None = None,
+    threads: int | None = None,
+    verbose: bool = False,
+    progress: bool = True,
+) -> MixtureFit:
+    """Bayesian kernel machine regression: outcome = covariates + h(exposures) + noise.
+
+    h is a Gaussian process with the covariance ``sigma2 * lambda * exp(-sum(r * (z - z')**2))``.
+
+    Parameters
+    ----------
+    formula, data
+        As for `glm_cmcmc`. The formula has the outcome and the covariates, not the exposures.
+    exposures
+        The names of the exposures' columns.
+    family
+        "gaussian", "binomial" (the logit link) or ``covey.binomial("probit")``.
+    varsel
+        Whether each exposure may drop out; or the names of those that may.
+    groups
+        Maps each group's name to its exposures. At most one member of a group is in at a time.
+    id
+        A column whose values each get a random intercept.
+    standardize
+        Put the priors on exposures and an outcome of unit sd. Results keep the data's units.
+    rank
+        Approximate h through this many knots, or through enough of them with "auto".
+    chains
+        How many chains to run.
+    executor
+        A `concurrent.futures` executor for the chains, such as Dask's ``client.get_executor()``.
+    checkpoint
+        A file to save the run in as it goes. The same call resumes from it.
+    prior_override
+        Settings of the priors on r, lambda, sigma2 and inclusion; the manual lists them.
+    prior_mean, prior_var, ess, seed, threads, verbose, progress
+        As for `glm_cmcmc`.
+    """
+    family, exposures, given_seed = as_family(family), exposure_names(exposures), seed
+    if family.link not in ("identity", "logit", "probit"):
+        raise ValueError(
+            f"kmr_mixture fits gaussian('identity') and binomial outcomes, not {family}."
+        )
+    seed, ess, chains = (
+        checked_seed(seed),
+        check_count("ess", ess),
+        check_count("chains", chains, 2),
+    )
+    rank = _checked_options(id, rank, chains, executor)
+    members, is_gaussian = selection_groups(exposures, varsel, groups), family.name == "gaussian"
+    options: dict[str, Any] = {
+        "exposures": exposures,
+        "id": id,
+        "groups": members,
+        "standardize": bool(standardize),
+    }
+    options["group_names"] = None if groups is None else [str(name) for name in groups]
+    options["mixture_prior"] = prior_fields(
+        prior_override, exposures, is_gaussian, bool(id), bool(members)
+    )
+    names = (
+        ["sigma2"] * is_gaussian
+        + ["lambda"]
+        + ["lambda_id"] * bool(id)
+        + [f"r[{e}]" for e in exposures]
+    )
+    with working(threads, progress=progress, verbose=verbose) as workers:
+        also = exposures + ([id] if id else [])
+        design = build_design(formula, data, workers, reserved=["iter", "chain", *names], also=also)
+        _check_size(
+            len(design.matrix) // design.imputations,
+            len(design.names),
+            rank,
+            is_gaussian,
+            Settings(ess, k=chains),
+        )
+        outcome = outcome_of(design, family)
+        for part in design.parts():
+            check_inputs(part, outcome_of(part, family), exposures, id)
+        prior = explicit_prior(prior_mean, prior_var, design.names) or default_prior_of(
+            design, outcome, workers
+        )
+        units = Units(np.ones(len(exposures)), 1.0)
+        if standardize:
+            spread = np.std(outcome.y - outcome.shift) if is_gaussian else 1
+            units = Units(exposure_matrix(design.columns, exposures).std(axis=0), float(spread))
+        options |= regression_options(design, family, prior)
+        problems = [
+            problem_of(part, outcome_of(part, family), prior, options, units)
+            for part in design.parts()
+        ]
+        identity = options | {
+            "ess": ess,
+            "rank": rank,
+            "chains": chains,
+            "seed": None if given_seed is None else seed,
+        }
+        saved = None if checkpoint is None else Checkpoint(checkpoint, problems, identity)
+        jobs = saved and saved.load()
+        jobs = jobs or [
+            Job.new(problem, ess, rank, chains, seed, n) for n, problem in enumerate(problems)
+        ]
+        run_jobs(jobs, executor, saved, workers)
+        tuning = jobs[0].tuning
+        workers.progress.say(
+            f"Move: {tuning.steps} steps an iteration, on {len(tuning.surrogate_knots) or 'no'} surrogate knots."
+        )
+        records = [record_of(job, design.names + names, options, prior, workers) for job in jobs]
+    fit = MixtureFit(pooled(records, design.columns), design=design)
+    warn_unless_converged(fit)
+    return fit
+
+
+def _checked_options(id: Any, rank: Any, chains: int, executor: Any) -> int | str | None:
+    if not (id is None or isinstance(id, str)):
+        raise TypeError("id must be the name of a column of the data.")
+    if chains > _MOST_CHAINS:
+        raise ValueError(f"chains must be at most {_MOST_CHAINS}, not {chains}.")
+    if executor is not None and (
+        hasattr(executor, "get_executor") or not hasattr(executor, "submit")
+    ):
+        raise TypeError(
+            "executor must be a concurrent.futures executor. For Dask, pass client.get_executor()."
+        )
+    if rank is None or (isinstance(rank, str) and rank == "auto"):
+        return rank
+    if isinstance(rank, str) or check_count("rank", rank, 2) > MOST_RANK:
+        raise ValueError(f"rank must be 'auto' or a number up to {MOST_RANK:,}, not {rank!r}.")
+    return int(rank)
+
+
+def _check_size(rows: int, width: int, rank: Any, is_gaussian: bool, settings: Settings) -> None:
+    if rank is None:
+        check_dense_size(
+            rows, "Pass rank='auto' for a low-rank approximation with a measured error."
+        )
+    elif not is_gaussian and rows * (MOST_RANK // 4 if rank == "auto" else rank) > _MOST_FEATURES:
+        raise ValueError(
+            f"For binary outcomes, rows x rank is limited to {_MOST_FEATURES:,}. Give a lower rank."
+        )
+    if width > _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"kmr_mixture takes up to {_MOST_COEFFICIENTS} coefficients, not {width:,}."
+        )
+    settings.check_size(width + (MOST_RANK if rank else rows * (not is_gaussian)), "auto")

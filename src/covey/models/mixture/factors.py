@@ -1,0 +1,187 @@
+"""The covariance V = 1 / weights + lambda K + lambda_id B at one theta, factorised.
+
+Both forms give `log_det` of the weighted V, and the Gram matrix of [design, response] under the
+inverse of V. A matrix that is not numerically positive definite raises LinAlgError.
+"""
+
+import copy
+import functools
+import math
+from typing import Self
+
+import numpy as np
+from scipy import linalg, sparse
+
+from covey.compiled.kernels import kernel
+from covey.gp.knots import Features
+from covey.models.mixture.problem import Problem, Responses
+
+# Added to K's diagonal, so that a draw from the prior can be made by Cholesky.
+_NUGGET = 1e-10
+
+
+class DenseFactor:
+    def __init__(self, problem: Problem, theta: np.ndarray, responses: Responses) -> None:
+        self.problem, self.theta, self.responses = problem, theta, responses
+        roots = responses.roots
+        matrix = kernel(problem.points, problem.points, theta[:-2], theta[-2] * roots)
+        if problem.has_clusters:
+            matrix += np.equal.outer(problem.clusters, problem.clusters) * (theta[-1] * roots)
+        if problem.link == "logit":
+            matrix *= roots[:, None]
+        np.einsum("ii->i", matrix)[:] += 1 + _NUGGET * theta[-2] * roots**2
+        self._lower = np.linalg.cholesky(matrix.T)
+        self.log_det = 2 * float(np.log(self._lower.diagonal()).sum())
+
+    def whiten(self, columns: np.ndarray) -> np.ndarray:
+        return linalg.solve_triangular(self._lower, columns, lower=True, check_finite=False)
+
+    def solve(self, columns: np.ndarray) -> np.ndarray:
+        half = self.whiten(columns)
+        return linalg.solve_triangular(self._lower, half, trans=1, lower=True, check_finite=False)
+
+    @functools.cached_property
+    def _design(self) -> np.ndarray:
+        return self.whiten(self.responses.roots[:, None] * self.problem.design)
+
+    def gram(self) -> np.ndarray:
+        both = np.column_stack([self._design, self.whiten(self.responses.scaled)])
+        return both.T @ both
+
+    def residuals(self, b: np.ndarray) -> np.ndarray:
+        return self.responses.scaled - self.responses.roots * (self.problem.design @ b)
+
+    def with_response(self, responses: Responses) -> Self:
+        """For other values with the same weights."""
+        other = copy.copy(self)
+        other.responses = responses
+        return other
+
+    def draw_knots(self, b: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
+        return np.zeros(0)
+
+    @functools.cached_property
+    def _prior_root(self) -> np.ndarray:
+        correlation = kernel(self.problem.points, self.problem.points, self.theta[:-2])
+        np.einsum("ii->i", correlation)[:] += _NUGGET
+        return math.sqrt(self.theta[-2]) * np.linalg.cholesky(correlation.T)
+
+    def draw_predictor(self, b: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """design @ b + h + u, by correcting a draw from the prior. For a sigma2 of 1."""
+        problem, roots = self.problem, self.responses.roots
+        effects, noise = (
+            self._prior_root @ rng.standard_normal(len(roots)),
+            rng.standard_normal(len(roots)),
+        )
+        if problem.has_clusters:
+            effects += (
+                math.sqrt(self.theta[-1])
+                * rng.standard_normal(len(problem.starts))[problem.clusters]
+            )
+        noise += self.solve(self.residuals(b) - roots * effects - noise)
+        return (self.responses.scaled - noise) / np.where(roots > 0, roots, 1)
+
+
+class LowRankFactor:
+    """K is F'F, for features F with a row for each knot. No n x n matrix is formed."""
+
+    def __init__(
+        self, problem: Problem, theta: np.ndarray, responses: Responses, knots: np.ndarray
+    ) -> None:
+        self.problem, self.responses, self.features = (
+            problem,
+            responses,
+            Features(knots, theta[:-2]),
+        )
+        roots, size = responses.roots, len(knots) + problem.design.shape[1] + 1
+        # Latent draws need the features again; a Gaussian model does not keep them.
+        self._kept: list[tuple[slice, np.ndarray]] = []
+        self._moments, self._sums = (
+            np.zeros((size, size)),
+            np.zeros((len(problem.starts) - 1, size)),
+        )
+        for block in self.features.blocks(len(roots)):
+            values, own = self.features(problem.points[block], roots[block]), len(knots)
+            fixed = np.column_stack(
+                [roots[block, None] * problem.design[block], responses.scaled[block]]
+            )
+            self._moments[:own, :own] += values @ values.T
+            self._moments[:own, own:] += values @ fixed
+            self._moments[own:, own:] += fixed.T @ fixed
+            if problem.has_clusters:
+                clusters = problem.clusters[block]
+                entries = roots[block], (clusters - clusters[0], np.arange(len(clusters)))
+                members, rows = sparse.csr_array(entries), slice(clusters[0], clusters[-1] + 1)
+                self._sums[rows] += np.hstack([members @ values.T, members @ fixed])
+            if not problem.is_gaussian:
+                self._kept.append((block, values))
+        self._moments[own:, :own] = self._moments[:own, own:].T
+        self._removed: np.ndarray = np.zeros((size, size))
+        self._cluster_weights = np.bincount(problem.clusters, roots[: len(problem.clusters)] ** 2)
+        self._eliminate(theta)
+
+    def _eliminate(self, theta: np.ndarray, same_clusters: bool = False) -> None:
+        own, growth = len(self.features.knots), 1 + theta[-1] * self._cluster_weights
+        self.theta, self._shrinkage = theta, theta[-1] / growth
+        if same_clusters:
+            self._removed = self._removed.copy()
+            self._removed[-1] = self._removed[:, -1] = (
+                self._shrinkage * self._sums[:, -1]
+            ) @ self._sums
+        else:
+            shrunk = self._sums * np.sqrt(self._shrinkage)[:, None]
+            self._removed = shrunk.T @ shrunk
+        moments = self._moments - self._removed
+        self._lower = np.linalg.cholesky(moments[:own, :own] + np.eye(own) / theta[-2])
+        self._across = linalg.solve_triangular(
+            self._lower, moments[:own, own:], lower=True, check_finite=False
+        )
+        self._gram = moments[own:, own:] - self._across.T @ self._across
+        self.log_det = float(
+            np.log(growth).sum() + np.log(theta[-2] * self._lower.diagonal() ** 2).sum()
+        )
+
+    def gram(self) -> np.ndarray:
+        return self._gram
+
+    def with_variances(self, theta: np.ndarray) -> Self:
+        """For another lambda or lambda_id, at a small part of the cost."""
+        other = copy.copy(self)
+        other._eliminate(theta, same_clusters=theta[-1] == self.theta[-1])
+        return other
+
+    def with_response(self, responses: Responses) -> Self:
+        other, problem, scaled = copy.copy(self), self.problem, responses.scaled
+        other.responses, other._moments, other._sums = (
+            responses,
+            self._moments.copy(),
+            self._sums.copy(),
+        )
+        on_features = sum(values @ scaled[block] for block, values in self._kept)
+        last = np.hstack(
+            [on_features, (responses.roots * scaled) @ problem.design, scaled @ scaled]
+        )
+        other._moments[-1] = other._moments[:, -1] = last
+        if problem.has_clusters:
+            other._sums[:, -1] = np.bincount(problem.clusters, responses.roots * scaled)
+        other._eliminate(self.theta, same_clusters=True)
+        return other
+
+    def draw_knots(self, b: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
+        """The features' coefficients, given b."""
+        centre = self._across[:, -1] - self._across[:, :-1] @ b
+        centre += sigma * rng.standard_normal(len(centre))
+        return linalg.solve_triangular(self._lower, centre, trans=1, lower=True, check_finite=False)
+
+    def draw_predictor(self, b: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        problem, roots = self.problem, self.responses.roots
+        h = np.concatenate([a @ values for _, values in self._kept]) / np.where(roots > 0, roots, 1)
+        predictor = problem.design @ b + h
+        if not problem.has_clusters:
+            return predictor
+        totals = np.bincount(problem.clusters, roots * (self.responses.scaled - roots * predictor))
+        noise = np.sqrt(self._shrinkage) * rng.standard_normal(len(totals))
+        return predictor + (self._shrinkage * totals + noise)[problem.clusters]
+
+
+Factor = DenseFactor | LowRankFactor

@@ -1,0 +1,253 @@
+"""The result of `kmr_mixture`."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from covey.gp.dense import check_dense_size
+from covey.models.mixture import leaving_out
+from covey.models.mixture.chain import FAILURES
+from covey.models.mixture.inputs import exposure_matrix, problem_of
+from covey.models.mixture.job import SAMPLING, Job, reported_path
+from covey.models.mixture.priors import describe
+from covey.models.mixture.problem import Units
+from covey.models.mixture.risks import RiskSummaries
+from covey.models.mixture.running import run_jobs
+from covey.models.mixture.surface import Surface
+from covey.models.mixture.tuning import RANK_ERROR_BOUND, rank_errors, witnesses_among
+from covey.priors.coefficients import NormalPrior
+from covey.results.describing import prior_arrays
+from covey.results.extending import extension_settings
+from covey.results.loo import smoothed
+from covey.results.record import Record
+from covey.results.regression import MOST_SIMULATED_VALUES, ByBlock, Rows
+from covey.runtime.workers import Workers, slices, working
+
+# Summaries use evenly spaced draws, this many for each effective one asked for.
+_DRAWS_PER_ESS = 2
+_VALUES_PER_BLOCK = 2**23
+
+
+def record_of(
+    job: Job,
+    names: list[str],
+    options: dict[str, Any],
+    prior: NormalPrior,
+    workers: Workers,
+) -> Record:
+    """The path has the reported parameters, and then the working draws."""
+    problem, knots, (header, arrays) = job.problem, job.tuning.model_knots, job.packed()
+    notes, error = [], None
+    if failures := int(job.tally[FAILURES, 0]):
+        notes.append(
+            f"{failures:,} proposals were rejected because their covariance was numerically singular."
+        )
+    if len(knots):
+        first, draws = problem.design.shape[1] + 1, job.path.reshape(-1, job.path.shape[2])
+        thetas = draws[:, first : first + problem.points.shape[1] + 2]
+        thetas = witnesses_among(thetas, job.tuning.table.variances)
+        error = float(rank_errors(problem, knots, thetas, job.states[0].latent)[-1])
+        if error > RANK_ERROR_BOUND:
+            notes.append(
+                f"The rank's error is over {RANK_ERROR_BOUND:g}. Check that a higher rank gives the same results."
+            )
+    options = options | {
+        "job": header,
+        "notes": notes,
+        "rank_error": error,
+        "seed": header["key"][0],
+    }
+    options |= {"move": "surrogate" if len(job.tuning.surrogate_knots) else "collapsed"}
+    options |= {"acceptance_rate": job.acceptance, "outcome_unit": problem.units.outcome}
+    arrays |= prior_arrays(prior) | {"exposure_units": problem.units.exposures}
+    path = np.concatenate([reported_path(problem, job.path), job.path], axis=2)
+    return Record("mixture", path, len(path), names, job.convergence(workers), options, arrays)
+
+
+class MixtureFit(RiskSummaries):
+    """The posterior of a mixture model. Predictions are for a random intercept of zero."""
+
+    _CHAIN = "chain"
+
+    @property
+    def rank(self) -> int | None:
+        """The number of knots of a low-rank fit."""
+        return len(self._record.arrays["model_knots"]) or None
+
+    @functools.cached_property
+    def h(self) -> np.ndarray:
+        """h at each used row: draws by rows, in the order of `draws`. It is computed on demand."""
+        if len(self._flat) * self.n_rows > MOST_SIMULATED_VALUES:
+            raise ValueError(
+                f"h would be past the limit of {MOST_SIMULATED_VALUES:,} values. Use predict(scale='link')."
+            )
+        values = np.empty((len(self._flat), self.n_rows))
+        with working(progress=True) as workers:
+            for part, members, own in self._by_part(np.arange(len(values))):
+                values[members] = part._surface.sample(part._contrasts.points, own, workers)
+        return values
+
+    def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """As for a GLM. Under the default slab r has no mean, so it has only its quantiles."""
+        table = super().summary(level=level, exponentiate=exponentiate)
+        table.loc[table.index[-len(self._options["exposures"]) :], ["mean", "sd", "mcse"]] = np.nan
+        return table
+
+    def extend(
+        self,
+        ess: int | None = None,
+        *,
+        executor: Any = None,
+        threads: int | None = None,
+        progress: bool = True,
+    ) -> "MixtureFit":
+        """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
+        jobs, wanted = [], extension_settings(self._record, ess).ess
+        for part in self._parts:
+            record, reached = part._record, part._record.convergence
+            path = record.path[:, :, len(record.names) :]
+            job = Job.unpacked(part._surface.problem, part._options["job"], record.arrays, path)
+            target = math.ceil(
+                len(path) * np.clip(wanted / (reached.share_of_ess * reached.ess), 1.02, 3)
+            )
+            jobs.append(replace(job, ess=wanted, stage=SAMPLING, target=target, may_discard=False))
+        with working(threads, progress=progress) as workers:
+            run_jobs(jobs, executor, None, workers)
+            records = [
+                record_of(job, self._record.names, self._options, self._prior, workers)
+                for job in jobs
+            ]
+        return self._continued(records)
+
+    @functools.cached_property
+    def _surface(self) -> Surface:
+        record = self._record
+        units = Units(record.arrays["exposure_units"], self._options["outcome_unit"])
+        with working():
+            problem = problem_of(self._design, self._outcome, self._prior, self._options, units)
+        return Surface(
+            problem,
+            self._flat[:, len(record.names) :],
+            record.arrays["model_knots"],
+            self.seed + self._options["job"]["key"][-1],
+        )
+
+    def _usual_draws(self) -> np.ndarray:
+        iterations, chains, _ = self._record.path.shape
+        wanted = _DRAWS_PER_ESS * max(self._record.convergence.ess, 400) // chains
+        spaced = np.unique(np.linspace(0, iterations - 1, max(wanted, 10)).astype(int))
+        return (spaced[:, None] * chains + np.arange(chains)).ravel()
+
+    def _h_at(self, profiles: np.ndarray, chosen: np.ndarray, workers: Workers) -> np.ndarray:
+        values = np.empty((len(chosen), len(profiles)))
+        for part, members, own in self._by_part(chosen):
+            values[members] = part._surface.sample(profiles, own, workers)
+        return values
+
+    def _blocks(self, rows: int, draws: int) -> list[slice]:
+        """Long, since a dense fit factorises every draw again for each block."""
+        return slices(rows, max(1, _VALUES_PER_BLOCK // (draws * (8 if self.rank else 1))))
+
+    def _latent(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
+        profiles, surface = exposure_matrix(rows.columns, self._options["exposures"]), self._surface
+
+        def marginal(block: slice) -> np.ndarray:
+            with working(
+                None if len(profiles) * len(chosen) <= _VALUES_PER_BLOCK else 1
+            ) as workers:
+                return surface.sample(profiles[block], chosen, workers, joint=False)
+
+        if rng is None:
+            return marginal
+        if not self.rank:
+            check_dense_size(len(profiles), "Simulate the new rows in parts.")
+        with working(progress=True) as workers:
+            values = surface.sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))
+        if id := self._options["id"]:
+            labels = rows.columns.values.get(id, np.arange(len(profiles)))
+            clusters = pd.factorize(labels)[0]
+            clusters = np.where(clusters < 0, clusters.max() + np.cumsum(clusters < 0), clusters)
+            variances = self._flat[
+                chosen, self._record.names.index("lambda_id"), None
+            ] * self._dispersion(chosen)
+            values += (np.sqrt(variances) * rng.standard_normal((len(chosen), clusters.max() + 1)))[
+                :, clusters
+            ]
+        return lambda block: values[:, block]
+
+    def _pointwise(self, workers: Workers) -> np.ndarray:
+        surface, chosen = self._surface, self._usual_draws()
+        problem, efficiency = (
+            surface.problem,
+            min(1.0, self._efficiency * len(self._flat) / len(chosen)),
+        )
+        if self.rank and not problem.has_clusters:
+            return super()._pointwise(workers)
+        outcome, values = self._outcome[problem.order], np.empty((self.n_rows, 3))
+        if not self.rank:
+            found = workers.map(
+                functools.partial(leaving_out.dense_log_densities, surface, outcome),
+                chosen.tolist(),
+            )
+            values[problem.order] = smoothed(np.array(list(found)), efficiency)
+            return values
+        sigma2, coefficients = (
+            np.asarray(self._dispersion(chosen)),
+            self._flat[chosen, : len(self._design.names)],
+        )
+        variances = sigma2 * self._flat[chosen, self._record.names.index("lambda_id"), None]
+        for part in slices(
+            len(problem.starts) - 1, max(1, 250 * (len(problem.starts) - 1) // self.n_rows)
+        ):
+            block = slice(problem.starts[part.start], problem.starts[part.stop])
+            rows, own = problem.order[block], outcome[block]
+            eta = surface.sample(self._contrasts.points[rows], chosen, Workers())
+            eta += coefficients @ self._design.matrix[rows].T + own.shift
+            logs = leaving_out.clustered_log_densities(
+                own, eta, sigma2, variances, problem.clusters[block]
+            )
+            values[rows] = smoothed(logs, efficiency)
+            workers.progress.update("Leaving rows out", block.stop / self.n_rows)
+        return values
+
+    def _judged_names(self) -> Sequence[str]:
+        return [*self._record.names, *(f"the PIP of {name}" for name in self._options["exposures"])]
+
+    def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
+        exposures, last = self._options["exposures"], len(self._record.names)
+        others = {
+            name: part for name, part in super()._variables().items() if not name.startswith("r[")
+        }
+        return others | {"r": (slice(last - len(exposures), last), "exposure", exposures)}
+
+    def _printed_table(self) -> pd.DataFrame:
+        return self.summary().assign(pip=self.pips()["pip"].rename(lambda name: f"r[{name}]"))
+
+    def _describe(self) -> tuple[str, list[tuple[str, str]]]:
+        options, facts = self._options, self._facts()
+        selection = "no selection"
+        if options["groups"]:
+            count = len(options["groups"])
+            selection = (
+                f"selection among {count} groups"
+                if options["group_names"]
+                else f"{count} open to selection"
+            )
+        scaling = "standardised for the priors" if options["standardize"] else "as given"
+        added = [("Exposures", f"{len(options['exposures'])}, {scaling}; {selection}")]
+        if options["id"]:
+            added.append(("Clusters", f"a random intercept for each {options['id']}"))
+        if self.rank:
+            error = f"the variance it leaves out adds up to {options['rank_error']:.2g} of one row's noise"
+            added.append(("Low rank", f"an approximation on {self.rank} knots; {error}"))
+        facts[1:1] = added
+        facts += [("", line) for line in describe(options["mixture_prior"])]
+        return (
+            f"Kernel machine for a mixture: {self.family.name} family, {self.family.link} link",
+            facts,
+        )

@@ -1,0 +1,115 @@
+"""A mixture model in working units, as plain arrays that can be sent to another process."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.compiled.selection import PriorTable
+from covey.families.outcome import Outcome
+from covey.priors.coefficients import NormalPrior
+
+
+@dataclass(frozen=True)
+class Units:
+    """What exposures and the outcome are divided by."""
+
+    exposures: np.ndarray
+    outcome: float
+
+
+@dataclass(frozen=True)
+class Responses:
+    """A Gaussian stand-in for the outcome: each row's root precision, and its value times that.
+
+    It is the outcome itself for the Gaussian family, and is made from latent draws otherwise.
+    """
+
+    roots: np.ndarray
+    scaled: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows are sorted by cluster: `order` gives their places in the data, `starts` the clusters'.
+
+    The coefficients are `prior_mean + basis @ b` for standard normal b, and the linear predictor
+    is `shift + design @ b + h + u`. `noise` is sigma2's shape and scale, or zeros if sigma2 is 1.
+    """
+
+    link: str
+    points: np.ndarray
+    design: np.ndarray
+    shift: np.ndarray
+    y: np.ndarray
+    trials: np.ndarray
+    order: np.ndarray
+    starts: np.ndarray
+    prior: PriorTable
+    noise: np.ndarray
+    prior_mean: np.ndarray
+    basis: np.ndarray
+    units: Units
+
+    @classmethod
+    def of(
+        cls,
+        matrix: np.ndarray,
+        outcome: Outcome,
+        exposures: np.ndarray,
+        clusters: np.ndarray | None,
+        coefficients: NormalPrior,
+        table: PriorTable,
+        fields: dict[str, Any],
+        units: Units,
+    ) -> "Problem":
+        order = np.arange(len(matrix)) if clusters is None else np.argsort(clusters, kind="stable")
+        sizes = np.zeros(0) if clusters is None else np.unique(clusters, return_counts=True)[1]
+        basis, unit = coefficients.orthogonal_basis(matrix), units.outcome
+        trials = np.ones(len(matrix)) if outcome.trials is None else outcome.trials
+        return cls(
+            outcome.family.link,
+            exposures[order] / units.exposures,
+            (matrix @ basis)[order] / unit,
+            (matrix @ coefficients.mean + outcome.shift)[order] / unit,
+            outcome.y[order] / unit,
+            trials[order],
+            order,
+            np.append(0, np.cumsum(sizes)).astype(np.int64),
+            table,
+            np.array([fields.get("sigma2_shape", 0.0), fields.get("sigma2_scale", 0.0)]),
+            coefficients.mean,
+            basis,
+            units,
+        )
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.link == "identity"
+
+    @property
+    def has_clusters(self) -> bool:
+        return len(self.starts) > 1
+
+    @functools.cached_property
+    def clusters(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def noise_given(self, sigma2: float) -> np.ndarray:
+        """For sigma2's conditional, near this value: its shape, and the prior's part of its scale."""
+        fitted = self._column_squares / (self._column_squares + sigma2)
+        return self.noise + np.array([(len(self.y) - fitted.sum()) / 2, 0])
+
+    @functools.cached_property
+    def _column_squares(self) -> np.ndarray:
+        return np.square(self.design).sum(axis=0)
+
+    def responses(self, latent: np.ndarray) -> Responses:
+        """`latent` is the probit's utilities, or the logit's Polya-Gamma precisions."""
+        if self.link != "logit":
+            values = self.y if self.is_gaussian else latent
+            return Responses(np.ones(len(values)), values - self.shift)
+        roots = np.sqrt(latent)
+        excess = (self.y - self.trials / 2) / np.where(roots > 0, roots, 1)
+        return Responses(roots, excess - roots * self.shift)

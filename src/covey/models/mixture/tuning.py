@@ -1,0 +1,238 @@
+"""Where a mixture's chains start, and what each stage of warm-up teaches the next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from covey.compiled.selection import MOVES, ProposalTable
+from covey.compiled.surrogate import surrogate_loop
+from covey.gp.knots import Features, choose_knots
+from covey.models.mixture.chain import (
+    CORRECTIONS,
+    Marginal,
+    State,
+    Tuning,
+    draw_latent,
+    factorise,
+    surrogate_of,
+)
+from covey.models.mixture.priors import slab_quantiles
+from covey.models.mixture.problem import Problem
+from covey.runtime.seeds import generator
+
+CHAINS_KEY = 7
+MOST_RANK = 1000
+# The most that rank="auto" leaves out: h's missed variance, summed over rows, over the noise's.
+RANK_ERROR_BOUND = 1.0
+_FIRST_RANK = 48
+_SURROGATE_RANKS = (8, 12, 18, 26, 36, 50, 70, 100, 140, 200)
+# An sd of the surrogate's error below this gets about three in four of its runs accepted.
+_MOST_SURROGATE_ERROR = 0.35
+_WITNESSES = 12
+_USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
+# In multiplications: a kernel's entry, and the interpreter's part in an exact step.
+_KERNEL_COST, _INTERPRETER_COST = 60, 5e6
+
+
+def exact_cost(problem: Problem, rank: int) -> float:
+    rows, width = problem.design.shape
+    if rank:
+        return _INTERPRETER_COST + rows * rank * (1.3 * rank + width + _KERNEL_COST)
+    return _INTERPRETER_COST + rows**2 * (rows / 5 + width + 2 * _KERNEL_COST)
+
+
+def surrogate_cost(problem: Problem, rank: int) -> float:
+    rows, width = problem.design.shape
+    return rank * rows * (rank + width + _KERNEL_COST) + 3.0 * (rank + width) ** 3
+
+
+def iteration_cost(problem: Problem, tuning: Tuning) -> float:
+    exact = exact_cost(problem, len(tuning.model_knots)) * (1 if problem.is_gaussian else 3)
+    exact += 3000 * problem.trials.sum() * (problem.link == "logit")
+    if rank := len(tuning.surrogate_knots):
+        return 1.3 * exact + tuning.steps * surrogate_cost(problem, rank)
+    return tuning.steps * exact
+
+
+def _smooth_rates(problem: Problem) -> np.ndarray:
+    """Small, since with large ones h absorbs the noise, and a chain can stay there for long."""
+    wanted = 0.04 / problem.points.var(axis=0)
+    return np.clip(wanted, slab_quantiles(problem.prior, 1e-4), slab_quantiles(problem.prior, 0.9))
+
+
+def first_state(problem: Problem, key: tuple[int, ...], share_in: float) -> State:
+    rng, prior = generator(*key), problem.prior
+    limits = slab_quantiles(prior, 1e-5), slab_quantiles(prior, 0.99)
+    rates = np.clip(
+        _smooth_rates(problem) * np.exp(rng.normal(0, 0.7, len(prior.group_of))), *limits
+    )
+    for group in range(len(prior.group_sizes)):
+        members = rng.permutation(np.flatnonzero(prior.group_of == group))
+        rates[members[int(rng.random() < share_in) :]] = 0
+    variances = np.exp(rng.normal(0, 1, 2)) * [1, problem.has_clusters]
+    latent = np.zeros(0) if problem.is_gaussian else draw_latent(problem, problem.shift, rng)
+    return State(np.append(rates, variances), _first_sigma2(problem), latent, key)
+
+
+def _first_sigma2(problem: Problem) -> float:
+    return float(problem.y.var()) if problem.is_gaussian else 1.0
+
+
+def first_tuning(problem: Problem, rank: int | str | None) -> Tuning:
+    points, prior, rates = problem.points, problem.prior, _smooth_rates(problem)
+    alike = np.atleast_2d(np.corrcoef(points.T)) ** 4 + np.equal.outer(
+        prior.group_of, prior.group_of
+    )
+    affinity = (alike + 0.1) * (prior.group_of >= 0) * (1 - np.eye(len(rates))) + 1e-300
+    table = ProposalTable(
+        _usable(_USUAL_SHARES, problem),
+        np.append(np.log(rates), [0, 0]),
+        np.eye(len(rates) + 2),
+        affinity / affinity.sum(axis=1, keepdims=True),
+        points.var(axis=0),
+    )
+    knots = points[:0]
+    if rank is not None:
+        knots = choose_knots(
+            points, rates, min(_FIRST_RANK, _FIRST_RANK if rank == "auto" else int(rank))
+        )
+    return Tuning(table, points[:0], knots, len(rates) + 4, _first_sigma2(problem))
+
+
+def _usable(shares: np.ndarray, problem: Problem) -> np.ndarray:
+    selectable = (problem.prior.group_of >= 0).sum()
+    return shares * np.array([selectable > 0, selectable > 1] + [True] * (len(MOVES) - 2))
+
+
+def retuned(
+    problem: Problem,
+    tuning: Tuning,
+    path: np.ndarray,
+    tally: np.ndarray,
+    latent: np.ndarray,
+    rank: int | str | None,
+) -> Tuning:
+    """From the later part of a stage's `path`. `latent` is one chain's."""
+    width = problem.design.shape[1]
+    draws = path[len(path) // 3 :].reshape(-1, path.shape[2])
+    thetas = draws[:, width + 1 : width + 3 + problem.points.shape[1]]
+    tuning = replace(
+        tuning,
+        sigma2=float(np.median(draws[:, width])),
+        table=_table(problem, tuning.table, thetas, tally),
+    )
+    witnesses = witnesses_among(thetas, tuning.table.variances)
+    rates = np.quantile(thetas[:, :-2], 0.85, axis=0) + 0.1 * np.minimum(
+        thetas[:, :-2], 1 / tuning.table.variances
+    ).mean(axis=0)
+    rates += 1e-3 * _smooth_rates(problem)
+    if rank is not None:
+        knots = _model_knots(problem, rates, witnesses[::2], latent, rank, len(tuning.model_knots))
+        tuning = replace(tuning, model_knots=knots)
+    inclusion = (thetas[:, :-2] > 0).mean(axis=0)
+    unsettled = int(np.sum((inclusion > 0.02) & (inclusion < 0.98)))
+    busy = unsettled + int(inclusion.sum()) // 2 + 2
+    least = len(tuning.surrogate_knots) * is_often_refused(tally)
+    return _with_surrogate(problem, tuning, rates, witnesses, latent, busy, least)
+
+
+def is_often_refused(tally: np.ndarray) -> bool:
+    """Whether the surrogate led chains to places where the exact likelihood would not follow."""
+    return bool(tally[CORRECTIONS, 1] < 0.6 * tally[CORRECTIONS, 0])
+
+
+def _table(
+    problem: Problem, table: ProposalTable, thetas: np.ndarray, tally: np.ndarray
+) -> ProposalTable:
+    used, logs = thetas > 0, np.log(np.where(thetas > 0, thetas, 1))
+    counts = used.sum(axis=0)
+    centre = np.where(counts > 5, logs.sum(axis=0) / np.maximum(counts, 1), table.centre)
+    gaps = (logs - centre) * used / np.sqrt(counts + 1)
+    covariance = gaps.T @ gaps
+    variances = 0.1 * np.diag(covariance) + np.diag(table.covariance) / (counts + 1)
+    rates = (tally[: len(MOVES), 1] + 0.5) / (tally[: len(MOVES), 0] + 3)
+    # Moves that are seldom accepted give way, and a redraw that works is worth several steps.
+    shares = _USUAL_SHARES * np.clip(rates / 0.2, 0.12, 1)
+    shares[-1] += 4 * rates[-1] ** 2 * (used.std(axis=0).max() < 0.15)
+    return table._replace(
+        move_shares=_usable(shares, problem),
+        centre=centre,
+        covariance=covariance + np.diag(variances),
+    )
+
+
+def witnesses_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Draws to test an approximation on, most of them from among those with the roughest h."""
+    order = np.argsort(thetas[:, -2] * np.minimum(thetas[:, :-2] * variances, 1).sum(axis=1) ** 2)
+    return thetas[order[(np.linspace(0.03, 0.93, _WITNESSES) ** 0.4 * len(order)).astype(int)]]
+
+
+def rank_errors(
+    problem: Problem, knots: np.ndarray, thetas: np.ndarray, latent: np.ndarray
+) -> np.ndarray:
+    """For the first 1, 2, ... knots: the median over `thetas` of what `RANK_ERROR_BOUND` bounds."""
+    weights = problem.responses(latent).roots ** 2
+    return np.median(
+        [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas], axis=0
+    )
+
+
+def _model_knots(
+    problem: Problem,
+    rates: np.ndarray,
+    thetas: np.ndarray,
+    latent: np.ndarray,
+    rank: int | str,
+    now: int,
+) -> np.ndarray:
+    if rank != "auto":
+        return choose_knots(
+            problem.points, rates, min(int(rank), 2 * max(now, _FIRST_RANK) + int(rank) // 2)
+        )
+    knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
+    # With a margin, since the draws that follow are not those that it is measured on.
+    enough = rank_errors(problem, knots, thetas, latent) < 0.5 * RANK_ERROR_BOUND
+    return knots[: max(int(enough.argmax()) + 1, 24)] if enough.any() else knots
+
+
+def _with_surrogate(
+    problem: Problem,
+    tuning: Tuning,
+    rates: np.ndarray,
+    thetas: np.ndarray,
+    latent: np.ndarray,
+    busy: int,
+    least: int,
+) -> Tuning:
+    """The lowest rank above `least` that follows the exact likelihood, if that saves work.
+
+    `busy` is about how many of theta's entries have to be moved for a fresh draw.
+    """
+    cost = exact_cost(problem, len(tuning.model_knots))
+    ranks = [r for r in _SURROGATE_RANKS if r > least and surrogate_cost(problem, r) < cost / 6]
+    direct = replace(tuning, surrogate_knots=tuning.surrogate_knots[:0], steps=busy)
+    if not ranks or len(np.unique(thetas[:, :-2], axis=0)) < _WITNESSES // 3:
+        return direct
+    responses, knots = problem.responses(latent), choose_knots(problem.points, rates, ranks[-1])
+    exact = [
+        Marginal(factorise(problem, tuning, t, responses), tuning.sigma2).integrated for t in thetas
+    ]
+    values, tally = np.zeros((len(thetas), 2)), np.zeros((len(MOVES), 2), dtype=np.int64)
+    for rank in ranks:
+        data = surrogate_of(problem, knots[:rank], responses, tuning.sigma2)
+        for theta, value in zip(thetas, values, strict=True):
+            surrogate_loop()(
+                data, problem.prior, tuning.table, theta.copy(), 0, generator(0), value, tally
+            )
+        errors = np.sort(values[:, 0] - exact)[1:-1]
+        if errors.std() < 0.7 * _MOST_SURROGATE_ERROR:
+            break
+    # At low rank an exact step is cheap enough that a rough surrogate would not repay its refusals.
+    if not errors.std() < (0.7 if len(tuning.model_knots) else 3) * _MOST_SURROGATE_ERROR:
+        return direct
+    most = 12 * busy if errors.std() < _MOST_SURROGATE_ERROR else 3 * busy
+    wanted = (2 if problem.is_gaussian else 3) * cost / surrogate_cost(problem, rank)
+    steps = np.clip(wanted, 3 * busy, most) * min(
+        1.0, 2e10 / (most * surrogate_cost(problem, rank))
+    )
+    return replace(tuning, surrogate_knots=knots[:rank], steps=max(int(steps), 4))

@@ -1,0 +1,47 @@
+"""Fits of multiply imputed tables, pooled with an equal share of draws from each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from covey.formula.table import Columns
+from covey.results.record import Record
+from covey.sampling.convergence import Convergence
+from covey.sampling.diagnostics import Diagnostics
+
+
+def pooled_draws(parts: Sequence[Record]) -> list[np.ndarray]:
+    """For each part, (iterations, chains) of its own draws' numbers, evenly spaced and as many."""
+    shapes = [part.path.shape[:2] for part in parts]
+    chains = min(shape[1] for shape in shapes)
+    numbers = [np.arange(np.prod(shape)).reshape(shape).T.reshape(chains, -1).T for shape in shapes]
+    length = min(map(len, numbers))
+    return [own[np.arange(length) * len(own) // length] for own in numbers]
+
+
+def pooled(parts: Sequence[Record], columns: Columns) -> Record:
+    """Convergence is that of the worst part, since imputations are not meant to agree."""
+    first = parts[0]
+    if len(parts) == 1:
+        return replace(first, columns=columns)
+    width = min(part.path.shape[2] for part in parts)
+    paths = [
+        part.path.reshape(-1, part.path.shape[2])[numbers, :width]
+        for part, numbers in zip(parts, pooled_draws(parts), strict=True)
+    ]
+    found = np.array([list(vars(part.convergence.diagnostics).values()) for part in parts])
+    worst = Diagnostics(*np.fmin.reduce(found[:, :2]), *np.fmax.reduce(found[:, 2:]))
+    options = first.options | {
+        "acceptance_rate": float(np.mean([part.options["acceptance_rate"] for part in parts])),
+        "notes": list(dict.fromkeys(note for part in parts for note in part.options["notes"]))[:3],
+    }
+    return replace(
+        first,
+        path=np.concatenate(paths, axis=1),
+        iterations=len(paths[0]),
+        convergence=Convergence(worst, first.convergence.ess),
+        options=options,
+        columns=columns,
+        parts=[replace(part, columns=None) for part in parts],
+    )
