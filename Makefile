@@ -2,14 +2,27 @@ PYTHON ?= python3
 CUDA ?= cuda12
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo test lint calibrate wheel pictures benchmark gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/health_insurance.py
 	$(BIN)/python examples/school_districts.py
 
 test: .venv/has-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+calibrate: .venv/has-dev
+	$(BIN)/python -m pytest -q -n auto -m slow
+
+wheel: .venv/has-dev
+	rm -rf dist .venv-wheel
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(PYTHON) -m venv .venv-wheel
+	.venv-wheel/bin/python -m pip install --quiet dist/*.whl
+	.venv-wheel/bin/python -I tests/installed.py
+
+pictures: .venv/has-dev
+	$(BIN)/python docs/pictures.py
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

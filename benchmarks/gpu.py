@@ -33,7 +33,7 @@ def main():
         case = cases.load(f"logit{rows}x{width}")
         on_gpu, on_cpu = rate(case, "cuda"), rate(case, "cpu")
         print(
-            f"{rows:,} x {width} (cost {rows * (width + 12):.0e}): {on_gpu:,.0f} ESS/s on the GPU, ",
+            f"{rows:,} x {width} (cost {rows * (width + 12):.0e}): {on_gpu:,.0f} ESS/s on GPU, ",
             end="",
         )
         print(f"{on_gpu / on_cpu:.1f}x the CPU", flush=True)

@@ -60,7 +60,8 @@ def mixture(n: int = 300, n_exposures: int = 6, *, seed: int = 0) -> Mixture:
     """`n` people's correlated log concentrations, of which `z1`, `z2` and `z3` matter.
 
     z1's effect levels off, z2's is U-shaped, and z3 strengthens z1's. `outcome` is
-    ``0.02 * (age - 50) + 0.3 * male + h`` plus noise of sd 0.7, and `case` is 1 where it is over 0.5.
+    ``0.02 * (age - 50) + 0.3 * male + h`` plus noise of sd 0.7. `case` is 1 where that is
+    over 0.5.
     """
     n, count = check_count("n", n, 10), check_count("n_exposures", n_exposures, 3)
     rng, names = np.random.default_rng(seed), [f"z{number}" for number in range(1, count + 1)]

@@ -23,7 +23,7 @@ class Surrogate(NamedTuple):
 
     `features` is (knots + coefficients + 1, rows): room for the kernel, then the design and the
     response, times `roots`, the square roots of the rows' weights. `fixed` is the Gram matrix of
-    those last ones. `noise` is as `Problem.noise_given` returns it, with a scale of 0 if sigma2 is 1.
+    those last ones. `noise` is sigma2's shape and its prior's scale, which is 0 if sigma2 is 1.
     """
 
     points: np.ndarray
@@ -77,7 +77,7 @@ def _explained(factor: np.ndarray, gram: np.ndarray) -> float:
 
 @called
 def _log_density(data: Surrogate, theta: np.ndarray) -> float:
-    """With the coefficients and sigma2 integrated out, under conjugate stand-ins for their priors."""
+    """With the coefficients and sigma2 integrated out, under conjugate stand-in priors."""
     rates, variance, cluster_variance = theta[:-2], theta[-2], theta[-1]
     knots, size, features, roots = len(data.knots), len(data.features), data.features, data.roots
     fill_kernel(data.points, roots, data.knots, rates, features)

@@ -104,7 +104,7 @@ def _tables(data: Any) -> list[Table]:
         return [Table(data)]
     if not 0 < len(data) <= MOST_IMPUTATIONS:
         raise ValueError(
-            f"A list must hold from 1 to {MOST_IMPUTATIONS} imputed tables, not {len(data):,} items."
+            f"A list must hold 1 to {MOST_IMPUTATIONS} imputed tables, not {len(data):,} items."
         )
     return [Table(table, "Each item of data") for table in data]
 

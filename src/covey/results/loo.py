@@ -49,7 +49,7 @@ class Loo:
             return f"Every Pareto k is under {HIGH_K}, so the estimate is reliable."
         return (
             f"{self.n_unreliable:,} of {len(self.pointwise):,} rows have a Pareto k over {HIGH_K}, "
-            f"so their part is unreliable. The worst is row {self.pareto_k.idxmax()}; see `pointwise`."
+            f"so their part is unreliable. The worst is row {self.pareto_k.idxmax()}."
         )
 
     def __repr__(self) -> str:

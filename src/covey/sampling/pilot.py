@@ -12,7 +12,7 @@ from covey.sampling.target import Target, nan_as_impossible
 _GOOD_ENOUGH = 0.9
 _LEAST_EFFICIENCY = 0.6
 _MOST_REFINEMENTS = 3
-# Past this dimension, refining a poor proposal costs as much as warming HMC up, and seldom saves it.
+# Past this dimension, refining a poor proposal costs as much as warming HMC up.
 _WIDE = 100
 PROBE_DISTANCE = 4.0
 # A tail with more log weight than this would be proposed too rarely for a run to notice it.

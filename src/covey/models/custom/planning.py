@@ -25,7 +25,7 @@ _MOST_MIXTURE_DIMENSIONS = 16
 def finite_population(
     target: Target, init: np.ndarray, spread: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`init` is a population or a point. Impossible particles are drawn in towards possible ones."""
+    """`init` is a population or a point. Impossible particles are drawn in to possible ones."""
     if init.ndim == 2:
         points = candidates = init.copy()
     else:

@@ -113,8 +113,8 @@ def restored(matrix: np.ndarray, z_kind: str) -> np.ndarray | None:
         return None
     if not fits:
         raise ValueError(
-            f"A co-clustering Z must be {rows:,} x {rows - 1:,} or square, with values from 0 to 1. "
-            f"This one is {rows:,} x {width:,}, from {matrix.min():g} to {matrix.max():g}."
+            f"A co-clustering Z must be {rows:,} x {rows - 1:,} or square, with values from 0 to "
+            f"1. This one is {rows:,} x {width:,}, from {matrix.min():g} to {matrix.max():g}."
         )
     square = np.ones((rows, rows))
     off_diagonal = ~np.eye(rows, dtype=bool)
@@ -126,6 +126,6 @@ def restored(matrix: np.ndarray, z_kind: str) -> np.ndarray | None:
     row, column = np.unravel_index(np.abs(square - square.T).argmax(), square.shape)
     raise ValueError(
         f"Z looks like co-clustering probabilities, but those of units {row} and {column} differ "
-        f"({square[row, column]:.3g} and {square[column, row]:.3g}). Were its rows reordered without "
-        "its columns? To take Z as it stands, pass z_kind='coordinates'."
+        f"({square[row, column]:.3g} and {square[column, row]:.3g}). Were its rows reordered "
+        "without its columns? To take Z as it stands, pass z_kind='coordinates'."
     )

@@ -222,7 +222,8 @@ class KmrFit(RegressionFit):
         facts += [
             (
                 "",
-                f"sigma2_h inverse gamma, shape {prior.sigma2_h_shape:g}, scale {prior.sigma2_h_scale:g}",
+                f"sigma2_h inverse gamma, shape {prior.sigma2_h_shape:g}, "
+                f"scale {prior.sigma2_h_scale:g}",
             ),
             ("", f"phi uniform from {prior.phi_lower:.4g} to {prior.phi_upper:.4g}"),
         ]

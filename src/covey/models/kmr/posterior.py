@@ -1,4 +1,4 @@
-"""The school model's posterior over (node, log sigma2_h, noise), and a proposal for the first two."""
+"""The posterior over (node, log sigma2_h, noise), and a proposal for the first two."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""One chain of the mixture sampler, with h, the random intercepts and the coefficients integrated out."""
+"""One chain, with h, the random intercepts and the coefficients integrated out."""
 
 import math
 from collections.abc import Callable
@@ -72,7 +72,7 @@ def surrogate_of(
 
 
 class Marginal:
-    """The likelihood of theta and sigma2, and a proposal for sigma2 that is nearly its conditional."""
+    """The likelihood of theta and sigma2, and a proposal for sigma2 near its conditional."""
 
     def __init__(self, factor: Factor, typical_sigma2: float) -> None:
         self.factor, self._gram, self._noise = factor, factor.gram(), factor.problem.noise
@@ -187,7 +187,7 @@ class _Chain:
 
     def _update_the_rest(self, rng: np.random.Generator) -> None:
         if self.problem.is_gaussian:
-            # Redrawing alone could stick where a tight prior on a coefficient conflicts with the data.
+            # Redrawing alone could stick where a tight prior conflicts with the data.
             sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.problem.y) ** 0.5))
             change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
             self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2

@@ -153,7 +153,8 @@ def kmr_mixture(
         run_jobs(jobs, executor, saved, workers)
         tuning = jobs[0].tuning
         workers.progress.say(
-            f"Move: {tuning.steps} steps an iteration, on {len(tuning.surrogate_knots) or 'no'} surrogate knots."
+            f"Move: {tuning.steps} steps an iteration, on "
+            f"{len(tuning.surrogate_knots) or 'no'} surrogate knots."
         )
         records = [record_of(job, design.names + names, options, prior, workers) for job in jobs]
     fit = MixtureFit(pooled(records, design.columns), design=design)

@@ -44,9 +44,7 @@ def record_of(
     problem, knots, (header, arrays) = job.problem, job.tuning.model_knots, job.packed()
     notes, error = [], None
     if failures := int(job.tally[FAILURES, 0]):
-        notes.append(
-            f"{failures:,} proposals were rejected because their covariance was numerically singular."
-        )
+        notes.append(f"{failures:,} proposals were rejected for a numerically singular covariance.")
     if len(knots):
         first, draws = problem.design.shape[1] + 1, job.path.reshape(-1, job.path.shape[2])
         thetas = draws[:, first : first + problem.points.shape[1] + 2]
@@ -54,7 +52,7 @@ def record_of(
         error = float(rank_errors(problem, knots, thetas, job.states[0].latent)[-1])
         if error > RANK_ERROR_BOUND:
             notes.append(
-                f"The rank's error is over {RANK_ERROR_BOUND:g}. Check that a higher rank gives the same results."
+                f"The rank's error is over {RANK_ERROR_BOUND:g}. Check a higher rank for changes."
             )
     options = options | {
         "job": header,
@@ -84,7 +82,7 @@ class MixtureFit(RiskSummaries):
         """h at each used row: draws by rows, in the order of `draws`. It is computed on demand."""
         if len(self._flat) * self.n_rows > MOST_SIMULATED_VALUES:
             raise ValueError(
-                f"h would be past the limit of {MOST_SIMULATED_VALUES:,} values. Use predict(scale='link')."
+                f"h would be past the limit of {MOST_SIMULATED_VALUES:,} values. Use predict."
             )
         values = np.empty((len(self._flat), self.n_rows))
         with working(progress=True) as workers:
@@ -243,7 +241,7 @@ class MixtureFit(RiskSummaries):
         if options["id"]:
             added.append(("Clusters", f"a random intercept for each {options['id']}"))
         if self.rank:
-            error = f"the variance it leaves out adds up to {options['rank_error']:.2g} of one row's noise"
+            error = f"the variance left out sums to {options['rank_error']:.2g} of one row's noise"
             added.append(("Low rank", f"an approximation on {self.rank} knots; {error}"))
         facts[1:1] = added
         facts += [("", line) for line in describe(options["mixture_prior"])]

@@ -45,7 +45,8 @@ def exposure_matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
         if not (finite := np.abs(column) < 1e100).all():
             row = int(finite.argmin())
             raise ValueError(
-                f"The exposure {name!r} must be finite, but is {column[row]} in {columns.row_name(row)}."
+                f"The exposure {name!r} must be finite, but is {column[row]} in "
+                f"{columns.row_name(row)}."
             )
     return np.column_stack(values)
 

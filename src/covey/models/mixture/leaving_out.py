@@ -40,7 +40,7 @@ def clustered_log_densities(
     variances: np.ndarray,
     clusters: np.ndarray,
 ) -> np.ndarray:
-    """(draws, rows) given h, for whole sorted clusters whose intercepts have the given variances."""
+    """(draws, rows) given h, for whole sorted clusters with intercepts of these variances."""
     starts = np.flatnonzero(np.diff(clusters, prepend=-1))
     members = np.cumsum(np.diff(clusters, prepend=clusters[0]) > 0)
 

@@ -140,7 +140,8 @@ def describe(fields: dict[str, Any]) -> list[str]:
         lines = [f"r gamma, mean {brief('r_mean')}, sd {brief('r_sd')}"]
     else:
         lines = [
-            f"{'r' if fields['r_prior'] == 'unif' else '1/r'} uniform from {brief('r_a')} to {brief('r_b')}"
+            f"{'r' if fields['r_prior'] == 'unif' else '1/r'} uniform "
+            f"from {brief('r_a')} to {brief('r_b')}"
         ]
     for name in ("lambda", "lambda_id"):
         if f"{name}_mean" in fields:
@@ -149,7 +150,8 @@ def describe(fields: dict[str, Any]) -> list[str]:
             )
     if "sigma2_shape" in fields:
         lines.append(
-            f"sigma2 inverse gamma, shape {fields['sigma2_shape']:g}, scale {fields['sigma2_scale']:g}"
+            f"sigma2 inverse gamma, shape {fields['sigma2_shape']:g}, "
+            f"scale {fields['sigma2_scale']:g}"
         )
     if "inclusion_a" in fields:
         lines.append(f"inclusion rate beta({fields['inclusion_a']:g}, {fields['inclusion_b']:g})")

@@ -97,7 +97,7 @@ class Problem:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     def noise_given(self, sigma2: float) -> np.ndarray:
-        """For sigma2's conditional, near this value: its shape, and the prior's part of its scale."""
+        """The shape of sigma2's conditional near this value, and the prior's part of its scale."""
         fitted = self._column_squares / (self._column_squares + sigma2)
         return self.noise + np.array([(len(self.y) - fitted.sum()) / 2, 0])
 

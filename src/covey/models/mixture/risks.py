@@ -62,7 +62,10 @@ class RiskSummaries(RegressionFit):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """All exposures at each quantile against all at `reference`; or only some, with the others at their medians."""
+        """All exposures at each quantile against all at `reference`.
+
+        Given `exposures`, only those move, and the others stay at their medians.
+        """
         return summaries.overall_risk(
             self._contrasts, quantiles, reference, exposures, scale, level
         )
@@ -76,7 +79,7 @@ class RiskSummaries(RegressionFit):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Each exposure's `change` between two quantiles, with the others at each of `quantiles`."""
+        """Each exposure's `change` between two quantiles, with the others at `quantiles`."""
         return summaries.single_risk(self._contrasts, quantiles, change, exposures, scale, level)
 
     def interaction_risk(

@@ -53,8 +53,8 @@ class Checkpoint:
         header, arrays = read_file(self._path)
         if header.get("checkpoint") != self._identity:
             raise ValueError(
-                f"{self._path} is not a checkpoint of these data and settings, so it was left as it "
-                "is. Give another path, or delete it to start afresh."
+                f"{self._path} is not a checkpoint of these data and settings, so it was left as "
+                "it is. Give another path, or delete it to start afresh."
             )
         jobs = []
         for number, (problem, fields) in enumerate(

@@ -45,7 +45,7 @@ class Contrasts:
         distinct, places = np.unique(both, axis=0, return_inverse=True)
         if len(distinct) > _MOST_PROFILES:
             raise ValueError(
-                f"{len(distinct):,} profiles are past the limit of {_MOST_PROFILES:,}. Ask for fewer."
+                f"{len(distinct):,} profiles are past the limit of {_MOST_PROFILES:,}."
             )
         ours, theirs = np.split(self.values(distinct, scale)[:, places.ravel()], 2, axis=1)
         return ours / theirs if scale == "ratio" else ours - theirs

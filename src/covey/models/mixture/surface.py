@@ -72,7 +72,7 @@ class Surface:
     def _joint(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """Profiles on a curve or a grid are determined by a few of them, so only those are solved."""
+        """Profiles on a curve or a grid follow from a few of them, so only those are solved."""
         (b, sigma2, theta, _), factor = self.parts(number), self.factor(number)
         rates, variance = theta[:-2], theta[-2]
         distinct, places = np.unique(points * (rates > 0), axis=0, return_inverse=True)
