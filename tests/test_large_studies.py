@@ -111,6 +111,8 @@ def test_imputations_share_one_coding_and_survive_saving(model, tmp_path):
 def test_imputed_tables_must_have_the_same_rows():
     with pytest.raises(ValueError, match="lengths are 60, 59"):
         covey.glm_cmcmc("outcome ~ age", [DATA, DATA[1:]])
+    with pytest.raises(ValueError, match="another order"):
+        covey.glm_cmcmc("outcome ~ age", [DATA, DATA[::-1]])
     with pytest.warns(covey.MissingDataWarning, match="Dropped 1 of 60"):
         fit = covey.glm_cmcmc("outcome ~ age", [DATA, DATA.assign(age=DATA.age.shift())])
     assert fit.predict().index.equals(DATA.index[1:])

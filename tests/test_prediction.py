@@ -82,8 +82,9 @@ def test_new_rows_that_cannot_be_coded(fit, data, change, message):
         fit.predict(data.assign(**change))
 
 
-def test_a_term_that_depends_on_other_rows_is_not_predicted(data):
-    fit = covey.glm_cmcmc("y ~ I(x.rank())", data, "poisson", seed=1)
+@pytest.mark.parametrize("term", ["x.rank()", "x.rank(pct=True) > 0.5", "x / np.sort(x)[-1]"])
+def test_a_term_that_depends_on_other_rows_is_not_predicted(data, term):
+    fit = covey.glm_cmcmc(f"y ~ I({term})", data, "poisson", seed=1)
     with pytest.raises(ValueError, match="depends on other rows"):
         fit.predict(data[:5])
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from covey.backends.batched import BatchedLikelihood
 from covey.backends.rows import Rows
 from covey.compiled.lanes import WIDTH
 from covey.compiled.likelihood import TILE_ROWS, likelihood_loop
@@ -17,19 +18,13 @@ _LEAST_WORK_PER_TASK = 2e6
 _NO_INDICES = np.zeros(0, dtype=np.int32)
 
 
-class CpuLikelihood:
+class CpuLikelihood(BatchedLikelihood):
     name = "cpu"
 
     def __init__(self, design: np.ndarray | sparse.csr_array, rows: Rows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
         self._is_sparse = not isinstance(design, np.ndarray)
         self.cost = float(design.size * (3 if self._is_sparse else 1) + 12 * design.shape[0])
-
-    def values(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._evaluate(coefficients, with_gradient=False)[0]
-
-    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._evaluate(coefficients, with_gradient=True)
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
@@ -53,7 +48,6 @@ class CpuLikelihood:
         for (_, lanes), part in zip(pieces, self._workers.map(task, pieces), strict=True):
             values[lanes] += part[0]
             gradients[lanes] += part[1]
-        values[values == np.inf] = -np.inf  # Only an overflow can give this.
         if with_gradient:
             gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
         return values.ravel()[:count], gradients[:count]

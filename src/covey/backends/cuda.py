@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.backends.batched import BatchedLikelihood
 from covey.backends.rows import Rows
 from covey.runtime.workers import slices
 
@@ -44,7 +45,7 @@ def source_for(kind: str, width: int) -> str:
     return f"#define KIND {kind}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n{text}"
 
 
-class CudaLikelihood:
+class CudaLikelihood(BatchedLikelihood):
     name = "cuda"
 
     def __init__(self, design: np.ndarray, rows: Rows) -> None:
@@ -60,12 +61,6 @@ class CudaLikelihood:
         self._module = cupy.RawModule(code=source_for(rows.kind, design.shape[1]))
         self.cost = float(design.size + 12 * len(design))
 
-    def values(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._evaluate(coefficients, with_gradient=False)[0]
-
-    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._evaluate(coefficients, with_gradient=True)
-
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +74,6 @@ class CudaLikelihood:
             values[part] = cupy.asnumpy(found)
             if with_gradient:
                 gradients[part] = cupy.asnumpy(slopes).T
-        values[values == np.inf] = -np.inf  # Only an overflow can give this.
         return values, gradients
 
     def _fused(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from covey.backends.batched import BatchedLikelihood
 from covey.backends.rows import Rows
 from covey.compiled.lanes import WIDTH
 from covey.compiled.predictors import predictor_loop
@@ -12,18 +13,12 @@ _PARTICLES_PER_TASK = 128
 _ROWS_PER_TASK = 480
 
 
-class WideLikelihood:
+class WideLikelihood(BatchedLikelihood):
     name = "cpu"
 
     def __init__(self, design: np.ndarray, rows: Rows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
         self.cost = float(design.size + 12 * len(design))
-
-    def values(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._evaluate(coefficients, with_gradient=False)[0]
-
-    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._evaluate(coefficients, with_gradient=True)
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
@@ -49,5 +44,4 @@ class WideLikelihood:
             values[group] += part[0]
             if part[1] is not None:
                 gradients[group] += part[1]
-        values[values == np.inf] = -np.inf  # Only an overflow can give this.
         return values[:count], gradients[:count]

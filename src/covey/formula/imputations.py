@@ -17,6 +17,12 @@ def stacked(tables: Sequence[Columns]) -> Columns:
     if len({len(table) for table in tables}) > 1:
         sizes = ", ".join(f"{len(table):,}" for table in tables)
         raise ValueError(f"Imputed tables must have the same rows, but their lengths are {sizes}.")
+    first = tables[0].index
+    for number, table in enumerate(tables):
+        if not table.index.equals(first) and table.index.isin(first).all():
+            raise ValueError(
+                f"Imputed table {number} has table 0's rows in another order. Sort them alike."
+            )
     values = {
         name: _joined(name, [table.values[name] for table in tables]) for name in tables[0].values
     }

@@ -75,20 +75,24 @@ def _fitted_coding(factor: Expression, evaluate: Evaluator, design: Design) -> N
 
 def _check_row_by_row(design: Design) -> None:
     """A term such as a rank or a running total has no meaning for rows outside the fit."""
-    formula, rows = design.formula, len(design.columns)
-    chosen = np.unique(np.linspace(0, rows - 1, 7).astype(int))[::-1][:-1]
-    if not len(chosen):
-        return
-    whole, part = (
-        Evaluator(columns, copy.deepcopy(design.state))
-        for columns in (design.columns, design.columns.subset(chosen))
-    )
+    formula, rows = design.formula, np.arange(len(design.columns))
+    samples = [rows[:5], rows[:-6:-1], *rows[:: 1 + len(rows) // 7, None]]
+
+    def evaluated(expression: Expression, columns: Columns) -> np.ndarray:
+        return _as_array(Evaluator(columns, copy.deepcopy(design.state))(expression))
+
     for expression in [*formula.factors, *formula.offsets]:
         if expression.is_lookup:
             continue
-        ours, theirs = (_as_array(evaluate(expression)) for evaluate in (whole, part))
-        same = np.allclose if ours.dtype == float else np.array_equal
-        if not same(ours[chosen], theirs):
+        whole = evaluated(expression, design.columns)
+        same = np.allclose if whole.dtype == float else np.array_equal
+        try:
+            agree = all(
+                same(whole[s], evaluated(expression, design.columns.subset(s))) for s in samples
+            )
+        except ValueError:
+            agree = False
+        if not agree:
             raise ValueError(
                 f"{expression.label} depends on other rows, so it cannot be computed for new ones. "
                 "Make it a column of the data, and fit again."

@@ -74,8 +74,9 @@ class MixtureFit(RiskSummaries):
 
     @property
     def rank(self) -> int | None:
-        """The number of knots of a low-rank fit."""
-        return len(self._record.arrays["model_knots"]) or None
+        """The number of knots of a low-rank fit; with imputed tables, the most that any has."""
+        records = self._record.parts or [self._record]
+        return max(len(record.arrays["model_knots"]) for record in records) or None
 
     @functools.cached_property
     def h(self) -> np.ndarray:
@@ -93,7 +94,12 @@ class MixtureFit(RiskSummaries):
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """As for a GLM. Under the default slab r has no mean, so it has only its quantiles."""
         table = super().summary(level=level, exponentiate=exponentiate)
-        table.loc[table.index[-len(self._options["exposures"]) :], ["mean", "sd", "mcse"]] = np.nan
+        fields = self._options["mixture_prior"]
+        if fields["r_prior"] == "invunif":
+            pairs = zip(self._options["exposures"], fields["r_a"], strict=True)
+            table.loc[
+                [f"r[{name}]" for name, least in pairs if not least], ["mean", "sd", "mcse"]
+            ] = np.nan
         return table
 
     def extend(
@@ -241,7 +247,8 @@ class MixtureFit(RiskSummaries):
         if options["id"]:
             added.append(("Clusters", f"a random intercept for each {options['id']}"))
         if self.rank:
-            error = f"the variance left out sums to {options['rank_error']:.2g} of one row's noise"
+            worst = max(part.options["rank_error"] for part in self._record.parts or [self._record])
+            error = f"the variance left out sums to {worst:.2g} of one row's noise"
             added.append(("Low rank", f"an approximation on {self.rank} knots; {error}"))
         facts[1:1] = added
         facts += [("", line) for line in describe(options["mixture_prior"])]
