@@ -1,5 +1,7 @@
 """The thinning move: its bounds hold, and its draws are those of a sampler that reads every row."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -42,8 +44,8 @@ def skewed(family):
     truth = Truth(family, np.column_stack([np.ones(rows), x]), y, 100, override, offset=offset)
     quadrature = truth.about_mode([-3, 0, -0.3] if override else [-3, 0])
 
-    def fit():
-        options = {"prior_var": 100, "prior_override": override, "move": "thinning", "seed": 1}
+    def fit(move="thinning"):
+        options = {"prior_var": 100, "prior_override": override, "move": move, "seed": 1}
         data = {"y": y, "x": x, "o": offset}
         return covey.glm_cmcmc("y ~ x + offset(o)", data, family, ess=100_000, **options)
 
@@ -70,6 +72,13 @@ def test_exact_where_the_quadratic_is_wrong_but_not_without_its_rows(
 
     monkeypatch.setattr(thinning, "expand", without_rows)
     assert worst_error(fit(), quadrature, ess=100_000) > 10
+
+
+def test_full_passes_agree_at_the_same_precision(all_rows_light):
+    fit = skewed(covey.binomial())[0]
+    ours, theirs = fit().summary(), fit("hmc").summary()
+    assert (abs(ours["mean"] - theirs["mean"]) < 4 * np.hypot(ours.mcse, theirs.mcse)).all()
+    np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.015)
 
 
 @pytest.mark.parametrize("family", [covey.binomial(), covey.gamma()], ids=str)
@@ -111,3 +120,16 @@ def test_tails_that_the_surrogate_would_miss_get_full_passes():
     truth = Truth(covey.poisson(), np.ones((5000, 1)), y, 100)
     assert fit.move == "hmc"
     assert_matches(fit, truth.on_grid(np.linspace(-20, -4, 200)))
+
+
+def test_the_design_is_freed_with_its_fit_and_not_at_the_next_collection():
+    data = {"y": np.arange(3000) % 2, "x": np.random.default_rng(1).normal(size=3000)}
+    for _ in range(2):  # Compiling keeps its first arguments for a while.
+        gc.collect()
+        gc.disable()
+        fit = covey.glm_cmcmc("y ~ x", data, "binomial", seed=1)
+        matrix, move = weakref.ref(fit._design.matrix), fit.move
+        del fit
+        is_freed = matrix() is None
+        gc.enable()
+    assert (move, is_freed) == ("thinning", True)

@@ -19,7 +19,8 @@ class Rows:
 
 def rows_of(outcome: Outcome) -> Rows:
     y, name, link = outcome.y, outcome.family.name, outcome.family.link
-    kind, first, second, centre = f"{name}_{link}", y, y, np.zeros(len(y))
+    kind, first, second = f"{name}_{link}", y, y
+    centre: np.ndarray | None = None
     if name == "binomial" and outcome.trials is None:
         kind, first = f"{link}_binary", 2 * y - 1
         second = first
@@ -34,4 +35,6 @@ def rows_of(outcome: Outcome) -> Rows:
         centre = y
     # Numba compiles again for a read-only or strided array, as a frame's column often is.
     first, second = (np.require(values, float, ["C", "W"]) for values in (first, second))
-    return Rows(kind, outcome.shift - centre, first, second)
+    # Zeros that are never written to take no memory.
+    shift = np.zeros(len(y)) if outcome.offset is None else outcome.offset.copy()
+    return Rows(kind, shift if centre is None else shift - centre, first, second)

@@ -32,6 +32,7 @@ class Progress:
                 total=1.0,
                 initial=self._fraction,
                 miniters=0,
+                mininterval=0.25,
                 smoothing=0,
                 leave=False,
                 bar_format=_LAYOUT,

@@ -133,23 +133,33 @@ def tuned_thinning(
             break
         radius = 1.7 * farthest
 
-    def finished(inner: Start) -> Start:
-        move = Thinning(inner.move, surrogate, model.matrix, model.rows, expansion)
-        stretch = gather(move.advance(posterior, inner.points, _BURN_IN, warm_up.rng))
-        efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
-        efficiency = max(min(efficiency, inner.move.efficiency), 0.01)
-        passes = stretch.passes / (_BURN_IN * len(inner.points))
-        full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
-        if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):
-            return fallback()
-        if efficiency < 0.6:
-            extra = math.ceil(_BURN_IN / efficiency)
-            stretch = gather(move.advance(posterior, stretch.path[-1], extra, warm_up.rng))
-        sturdier = inner.fallback
-        then = (lambda: finished(sturdier())) if sturdier else fallback
-        return Start(replace(move, efficiency=efficiency), stretch.path[-1], then)
+    move = Thinning(inner.move, surrogate, model.matrix, model.rows, expansion)
+    return _burnt_in(move, inner, posterior, warm_up.rng, fallback)
 
-    return finished(inner)
+
+def _burnt_in(
+    move: Thinning,
+    inner: Start,
+    posterior: Posterior,
+    rng: np.random.Generator,
+    fallback: Callable[[], Start] | None,
+) -> Start:
+    """The burn-in is also the trial of whether thinning pays."""
+    move = replace(move, inner=inner.move)
+    stretch = gather(move.advance(posterior, inner.points, _BURN_IN, rng))
+    efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
+    efficiency = max(min(efficiency, inner.move.efficiency), 0.01)
+    passes = stretch.passes / (_BURN_IN * len(inner.points))
+    full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
+    if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):
+        return fallback()
+    if efficiency < 0.6:
+        stretch = gather(
+            move.advance(posterior, stretch.path[-1], math.ceil(_BURN_IN / efficiency), rng)
+        )
+    sturdier = inner.fallback
+    then = (lambda: _burnt_in(move, sturdier(), posterior, rng, fallback)) if sturdier else fallback
+    return Start(replace(move, efficiency=efficiency), stretch.path[-1], then)
 
 
 def _shape_of(surrogate: Posterior, expansion: Expansion) -> Ellipsoid:
