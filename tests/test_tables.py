@@ -108,6 +108,8 @@ DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 4, 4)]
         (["1,5", "2,25", "<0.01", "2,25"], "'1,5', '2,25', '<0.01'"),
         (["$1,200", "$900", "15%", "15%"], "reads as numbers"),
         (["Male", "male ", "Female", "Male"], "'Male', 'male'"),
+        (["caf\u00e9", "cafe\u0301", "b", "b"], "encoding"),
+        (["a", "a\u200b", "b", "b"], "encoding"),
         (["a", "a ", "b", "b"], "'a', 'a '"),
         (DAYS, "elapsed days"),
         (pd.to_datetime(DAYS), "elapsed days"),

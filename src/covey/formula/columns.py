@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -134,12 +135,18 @@ def _check_text(name: str, values: pd.Categorical) -> None:
         )
     spellings: dict[str, list[str]] = {}
     for level in levels:
-        spellings.setdefault(" ".join(level.casefold().split()), []).append(level)
+        spellings.setdefault(_as_read(level), []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
         raise ValueError(
-            f"Column {name!r} has levels that differ only in letter case or spaces: "
+            f"Column {name!r} has levels that differ only in case, spaces or encoding: "
             f"{listed(alike)}. Spell them alike, or write C({quoted(name)}) to keep them apart."
         )
+
+
+def _as_read(level: str) -> str:
+    """The same for labels that a person would take for the same."""
+    words = unicodedata.normalize("NFKC", level).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words)))
 
 
 def quoted(name: str) -> str:
