@@ -1,6 +1,8 @@
 """Imports run one way, as docs/architecture.md lays out."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,3 +52,12 @@ def test_every_module_has_a_layer():
     assert {
         path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")
     } == set(DEPTH)
+
+
+def test_importing_covey_loads_no_slow_library():
+    slow = {"scipy.stats", "scipy.spatial", "matplotlib", "xarray", "arviz_stats", "h5py"}
+    code = f"import sys, covey; print(*{slow} & set(sys.modules))"
+    printed = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert printed.stdout.split() == []

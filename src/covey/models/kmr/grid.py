@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import interpolate, special
+import scipy  # Its interpolate loads on first use, so that a GLM does not wait for it.
+from scipy import special
 
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.node import LOG_VARIANCE_RANGE, Fitted, Node
@@ -43,7 +44,7 @@ class PhiGrid:
         log_phis, masses = self.log_phis, self.masses
         fine = np.linspace(log_phis[0], log_phis[-1], 32 * len(log_phis))
         logs = np.maximum(self.log_masses - self.log_masses.max(), -8 * _DEPTH)
-        density = np.exp(interpolate.CubicSpline(log_phis, logs)(fine))
+        density = np.exp(scipy.interpolate.CubicSpline(log_phis, logs)(fine))
         below = np.append(0, np.cumsum(density[1:] + density[:-1]))
         levels = np.cumsum(masses)[numbers] - shares * masses[numbers]
         return np.exp(np.interp(levels, below / below[-1], fine))
@@ -116,7 +117,7 @@ def _span(places: np.ndarray, log_masses: np.ndarray, step: float) -> np.ndarray
     first, last = max(inside[0] - 1, 0), min(inside[-1] + 1, len(places) - 1)
     finer = np.arange(places[first], places[last] + step / 2, step)
     # An end is dropped if its inner neighbour is foreseen, with a margin, to be negligible too.
-    foreseen = interpolate.CubicSpline(places, log_masses)(finer)
+    foreseen = scipy.interpolate.CubicSpline(places, log_masses)(finer)
     negligible = foreseen < log_masses.max() - _DEPTH - _MARGIN
     if len(finer) < _LEAST_NODES + 2:
         return finer

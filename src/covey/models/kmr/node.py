@@ -8,7 +8,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import interpolate, special
+import scipy  # Its interpolate loads on first use, so that a GLM does not wait for it.
+from scipy import special
 
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.spectrum import Conditional, Sites, Spectrum
@@ -72,7 +73,7 @@ class Node:
 
         self.edges = np.linspace(low, high, _CELLS + 1)
         self.middles = (self.edges[1:] + self.edges[:-1]) / 2
-        likelihood = interpolate.CubicSpline(
+        likelihood = scipy.interpolate.CubicSpline(
             anchors, self.fitted.bounds - model.prior.log_density(anchors)
         )
         # For each cell of log sigma2_h; phi's uniform prior grows with phi on the log scale.

@@ -1,7 +1,7 @@
 """Each row's predictive density in a mixture model, with its own h and intercept integrated out."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from covey.families import predictive
 from covey.families.outcome import Outcome
@@ -23,9 +23,9 @@ def dense_log_densities(surface: Surface, outcome: Outcome, number: int) -> np.n
     roots = np.where(has_data, roots, 1)
     left_out = factor.whiten(factor.residuals(b)) @ inverse / precisions
     if problem.is_gaussian:
-        return stats.norm.logpdf(left_out, 0, np.sqrt(sigma2 / precisions)) - np.log(
-            problem.units.outcome
-        )
+        variances = sigma2 / precisions
+        logs = -0.5 * (left_out**2 / variances + np.log(2 * np.pi * variances))
+        return logs - np.log(problem.units.outcome)
     means = problem.shift + (factor.responses.scaled - left_out) / roots
     if problem.link == "probit":
         return special.log_ndtr((2 * problem.y - 1) * means * np.sqrt(precisions))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
+import scipy
 
 from covey.errors import check_choice, check_count, check_number
 from covey.models.mixture.priors import check_exposures
@@ -176,7 +176,7 @@ def response_surface(
         {} if levels is None else {"quantile": np.repeat(levels, points)}
     )
     return _table(labels, draws, level).assign(
-        near_data=KDTree(observed / sds).query(pairs / sds)[0] <= _TOO_FAR
+        near_data=scipy.spatial.KDTree(observed / sds).query(pairs / sds)[0] <= _TOO_FAR
     )
 
 
