@@ -1,3 +1,10 @@
-import matplotlib
+import matplotlib.pyplot as plt
+import pytest
 
-matplotlib.use("agg")
+plt.switch_backend("agg")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -1,6 +1,5 @@
 """The mixture model as its users meet it: summaries, predictions, plots, units and errors."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,7 +197,6 @@ def test_every_figure_draws(fit, kind):
     axes = np.ravel(fit.plot(kind, **options.get(kind, {})))
     axes[0].figure.canvas.draw()
     assert axes[0].has_data()
-    plt.close("all")
 
 
 def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch):

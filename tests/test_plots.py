@@ -12,12 +12,6 @@ import covey
 NAME = r"cost $\frac{$"
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def fit():
     data = example(covey.poisson(), 100).assign(g=["$a", "b$"] * 50).rename(columns={"x": NAME})
