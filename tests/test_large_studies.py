@@ -54,6 +54,18 @@ def test_low_rank_never_forms_a_square_matrix(monkeypatch):
     assert peak < 0.3 * 8 * 6000**2
 
 
+def test_a_cohort_is_sampled_through_a_sketch_and_recovers_the_truth():
+    cohort = covey.datasets.mixture(8000, 4, seed=3)
+    fit = covey.kmr_mixture(
+        "outcome ~ age + male", cohort.data, cohort.exposures, rank="auto", ess=100, seed=1
+    )
+    assert (fit.move, fit.pips().pip.round().tolist()) == ("sketch", [1, 1, 1, 0])
+    assert fit.acceptance_rate > 0.7
+    people = cohort.data[cohort.exposures][:200]
+    found = fit.contrast(people[1:], people.iloc[0])
+    assert (np.abs(found["mean"] - (cohort.h[1:200] - cohort.h[0])) < 4 * found["sd"]).mean() > 0.98
+
+
 def imputed(count=3):
     rng, gaps = np.random.default_rng(1), DATA.index < 20
     return [

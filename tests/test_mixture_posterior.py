@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 import covey
-from covey.compiled.polya_gamma import draw_polya_gamma
-from covey.models.mixture import chain, job, tuning
+from covey.compiled.latents import draw_polya_gamma, draw_utilities
+from covey.models.mixture import chain, job, surrogates, tuning
+from covey.models.mixture.sketch import Sketch
 
 EXPOSURES = ["a", "b", "c"]
 PRIOR = {"lambda_mean": 2, "lambda_sd": 1.5, "r_prior": "gamma", "r_mean": 0.6, "r_sd": 0.5}
@@ -107,7 +108,7 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
     def one_knot(problem, now, *_):
         return tuning.replace(now, surrogate_knots=problem.points[:1], steps=10)
 
-    monkeypatch.setattr(tuning, "_with_surrogate", one_knot)
+    monkeypatch.setattr(tuning, "with_surrogate", one_knot)
     monkeypatch.setattr(job, "DRAWS_PER_ESS", 25)
     assert worst_error("gaussian", False) < 4
     right = chain._Chain._offer
@@ -117,6 +118,26 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
 
     monkeypatch.setattr(chain._Chain, "_offer", uncorrected)
     assert worst_error("gaussian", False) > 5
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_poor_sketch_is_corrected_and_must_be(kind, monkeypatch):
+    def three_points(problem, now, rates, *_):
+        return tuning.replace(now, surrogate_knots=problem.points[:3], sketch_rates=rates, steps=5)
+
+    monkeypatch.setattr(tuning, "with_surrogate", three_points)
+    monkeypatch.setattr(job, "DRAWS_PER_ESS", 12)
+    assert worst_error(kind, kind != "logit", rank=6, threads=1) < 4
+    if kind == "gaussian":
+        right = Sketch.walk
+
+        def wrong_sign(*given):
+            theta, rise = right(*given)
+            return theta, -rise
+
+        monkeypatch.setattr(Sketch, "walk", wrong_sign)
+        assert worst_error(kind, False, rank=6, threads=1) > 5
 
 
 @pytest.mark.parametrize(
@@ -144,7 +165,7 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
 def test_with_the_likelihood_switched_off_it_returns_the_prior(options, slab, chances, monkeypatch):
     monkeypatch.setattr(chain.Marginal, "log_weight", lambda *_: 0.0)
     monkeypatch.setattr(chain.Marginal, "log_density", lambda *_: 0.0)
-    monkeypatch.setattr(tuning, "_SURROGATE_RANKS", ())
+    monkeypatch.setattr(surrogates, "_RANKS", ())
     table = table_of(8, np.random.default_rng(2))
     fit = covey.kmr_mixture(
         "x ~ 1", table, EXPOSURES, standardize=False, ess=600, seed=1, **options
@@ -198,3 +219,12 @@ def test_polya_gamma_draws_have_the_right_laplace_transform(eta, count):
             (np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + rate / 2))) ** count,
         )
         assert abs(values.mean() - exact) < 4 * values.std() / len(draws) ** 0.5
+
+
+@pytest.mark.parametrize("eta", [-40, -3, 0, 0.39, 0.41, 5])
+@pytest.mark.parametrize("y", [0.0, 1.0])
+def test_utilities_are_truncated_normals(eta, y):
+    draws, rng = np.empty(50_000), np.random.default_rng(4)
+    draw_utilities(np.full(len(draws), y), np.full(len(draws), 1.0 * eta), rng, draws)
+    truth = stats.truncnorm(*((-eta, np.inf) if y else (-np.inf, -eta)), loc=eta)
+    assert stats.kstest(draws, truth.cdf).pvalue > 0.001

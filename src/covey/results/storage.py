@@ -17,7 +17,7 @@ from covey.results.record import Record
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import Diagnostics
 
-FORMAT = 2
+FORMAT = 3
 
 _Put = Callable[[np.ndarray], str]
 _Path = str | os.PathLike[str]

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, special
 
 from covey.compiled.kernels import padded
-from covey.compiled.polya_gamma import draw_polya_gamma
+from covey.compiled.latents import draw_polya_gamma, draw_utilities
 from covey.compiled.selection import MOVES, ProposalTable, proposal_loop
 from covey.compiled.surrogate import Surrogate, surrogate_loop
 from covey.models.mixture.factors import DenseFactor, Factor, LowRankFactor
+from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.problem import Problem, Responses
+from covey.models.mixture.sketch import Sketch
 from covey.runtime.seeds import generator
 from covey.runtime.workers import working
 
@@ -27,14 +28,22 @@ _DIRECT_EVERY = 4
 class Tuning:
     """An iteration takes `steps` steps on the surrogate's knots; or exact ones, if it has none.
 
-    With `model_knots` the model itself is of low rank. `sigma2` is a typical value.
+    With `model_knots` the model itself is of low rank. With `sketch_rates`, the surrogate is a
+    `Sketch` whose skeleton interpolates at those rates. `sigma2` is a typical value.
     """
 
     table: ProposalTable
     surrogate_knots: np.ndarray
+    sketch_rates: np.ndarray
     model_knots: np.ndarray
     steps: int
     sigma2: float
+
+    @property
+    def move(self) -> str:
+        if len(self.sketch_rates):
+            return "sketch"
+        return "surrogate" if len(self.surrogate_knots) else "collapsed"
 
 
 @dataclass(frozen=True)
@@ -71,48 +80,11 @@ def surrogate_of(
     )
 
 
-class Marginal:
-    """The likelihood of theta and sigma2, and a proposal for sigma2 near its conditional."""
-
-    def __init__(self, factor: Factor, typical_sigma2: float) -> None:
-        self.factor, self._gram, self._noise = factor, factor.gram(), factor.problem.noise
-        self._rows = len(factor.problem.y)
-        # The conditional that sigma2 would have, if the coefficients' prior were scaled by it.
-        conjugate = self._cholesky(typical_sigma2).diagonal()
-        self._shape, self._scale = factor.problem.noise_given(typical_sigma2)
-        self._scale += conjugate[-1] ** 2 / 2
-        fit = -self._shape * math.log(self._scale) if self._noise[0] else -self._scale
-        self.integrated = fit - 0.5 * factor.log_det - np.log(conjugate[:-1]).sum()
-
-    def _cholesky(self, sigma2: float) -> np.ndarray:
-        matrix = self._gram.copy()
-        np.einsum("ii->i", matrix)[:-1] += sigma2
-        return np.linalg.cholesky(matrix)
-
-    def log_density(self, sigma2: float) -> float:
-        """Of log sigma2, with its prior."""
-        pivots = self._cholesky(sigma2).diagonal()
-        power = (self._rows - len(pivots) + 1) / 2 + self._noise[0]
-        fit = (self._noise[1] + pivots[-1] ** 2 / 2) / sigma2
-        return (
-            -0.5 * self.factor.log_det - np.log(pivots[:-1]).sum() - power * math.log(sigma2) - fit
-        )
-
-    def draw_sigma2(self, rng: np.random.Generator) -> float:
-        return self._scale / rng.standard_gamma(self._shape) if self._noise[0] else 1.0
-
-    def log_weight(self, sigma2: float) -> float:
-        if not self._noise[0]:
-            return self.integrated
-        ratio = self._scale / sigma2
-        return self.log_density(sigma2) - self._shape * math.log(ratio) + ratio
-
-    def draw_coefficients(self, sigma2: float, rng: np.random.Generator) -> np.ndarray:
-        lower = self._cholesky(sigma2)
-        centre = lower[-1, :-1] + math.sqrt(sigma2) * rng.standard_normal(len(lower) - 1)
-        return linalg.solve_triangular(
-            lower[:-1, :-1], centre, trans=1, lower=True, check_finite=False
-        )
+def skeleton_of(
+    problem: Problem, tuning: Tuning, cluster_variance: float, responses: Responses
+) -> LowRankFactor:
+    theta = np.append(tuning.sketch_rates, [1, cluster_variance])
+    return LowRankFactor(problem, theta, responses, tuning.surrogate_knots)
 
 
 class _Chain:
@@ -122,43 +94,50 @@ class _Chain:
         self.problem, self.tuning, self.pulse = problem, tuning, pulse
         self.sigma2, self.latent = state.sigma2, state.latent
         self.tally = np.zeros((FAILURES + 1, 2), dtype=np.int64)
-        self.marginal = self._marginal(state.theta)
+        self._skeleton: LowRankFactor | None = None
+        self._take(factorise(problem, tuning, state.theta, problem.responses(self.latent)))
 
     @property
     def theta(self) -> np.ndarray:
-        return self.marginal.factor.theta
+        return self.factor.theta
 
-    def _marginal(self, theta: np.ndarray) -> Marginal:
-        factor = factorise(self.problem, self.tuning, theta, self.problem.responses(self.latent))
-        return Marginal(factor, self.tuning.sigma2)
+    def _marginal(self, factor: Factor) -> Marginal:
+        return Marginal(self.problem, factor.gram(), factor.log_det, self.tuning.sigma2)
+
+    def _take(self, factor: Factor) -> None:
+        self.factor, self.marginal = factor, self._marginal(factor)
 
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The draw: b, sigma2, theta, and then what h can be rebuilt from."""
         has_surrogate = len(self.tuning.surrogate_knots) > 0
         if has_surrogate:
-            self._surrogate_steps(rng)
+            walk = self._sketch_walk if self.tuning.move == "sketch" else self._surrogate_walk
+            theta, rise = walk(rng)
+            if not np.array_equal(theta, self.theta):
+                self._offer(theta, -rise, CORRECTIONS, rng)
         for _ in range(count % _DIRECT_EVERY == 0 if has_surrogate else self.tuning.steps):
             self._exact_step(rng)
             if not has_surrogate:
-                self._update_the_rest(rng)
+                self._update_the_rest(rng, 1)
         if has_surrogate:
-            self._update_the_rest(rng)
-        b = self.marginal.draw_coefficients(self.sigma2, rng)
-        factor, rest = self.marginal.factor, self.latent
-        if isinstance(factor, LowRankFactor):
-            rest = factor.draw_knots(b, math.sqrt(self.sigma2), rng) @ factor.features.whitening
+            self._update_the_rest(rng, _PROBIT_SWEEPS)
+        b, rest = self.marginal.draw_coefficients(self.sigma2, rng), self.latent
+        if isinstance(self.factor, LowRankFactor):
+            rest = self.factor.draw_knots(b, math.sqrt(self.sigma2), rng)
+            rest = rest @ self.factor.features.whitening
         return np.concatenate([b, [self.sigma2], self.theta, rest])
 
     def _offer(
         self, theta: np.ndarray, log_ratio: float, row: int, rng: np.random.Generator
     ) -> None:
         self.pulse()
-        factor = self.marginal.factor
+        factor = self.factor
         try:
             if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
-                marginal = Marginal(factor.with_variances(theta), self.tuning.sigma2)
+                factor = factor.with_variances(theta)
             else:
-                marginal = self._marginal(theta)
+                factor = factorise(self.problem, self.tuning, theta, factor.responses)
+            marginal = self._marginal(factor)
             sigma2 = marginal.draw_sigma2(rng)
             log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
         except np.linalg.LinAlgError:
@@ -166,18 +145,27 @@ class _Chain:
         accepted = log_ratio > -rng.standard_exponential()
         self.tally[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
         if accepted:
-            self.marginal, self.sigma2 = marginal, sigma2
+            self.factor, self.marginal, self.sigma2 = factor, marginal, sigma2
 
-    def _surrogate_steps(self, rng: np.random.Generator) -> None:
+    def _surrogate_walk(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         problem, tuning, theta, values = self.problem, self.tuning, self.theta.copy(), np.zeros(2)
-        data = surrogate_of(
-            problem, tuning.surrogate_knots, self.marginal.factor.responses, tuning.sigma2
-        )
+        data = surrogate_of(problem, tuning.surrogate_knots, self.factor.responses, tuning.sigma2)
         surrogate_loop()(
             data, problem.prior, tuning.table, theta, tuning.steps, rng, values, self.tally
         )
-        if not np.array_equal(theta, self.theta):
-            self._offer(theta, values[0] - values[1], CORRECTIONS, rng)
+        return theta, values[1] - values[0]
+
+    def _sketch_walk(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        problem, tuning, responses = self.problem, self.tuning, self.factor.responses
+        if self._skeleton is None or problem.link == "logit":
+            self._skeleton = skeleton_of(problem, tuning, self.theta[-1], responses)
+        if problem.link == "probit":
+            self._skeleton = self._skeleton.with_response(responses)
+        skeleton = self._skeleton.with_variances(
+            np.append(self._skeleton.theta[:-1], self.theta[-1])
+        )
+        sketch = Sketch(skeleton, tuning.model_knots, tuning.sigma2)
+        return sketch.walk(self.theta, tuning.table, tuning.steps, rng, self.tally)
 
     def _exact_step(self, rng: np.random.Generator) -> None:
         theta, found = self.theta.copy(), np.zeros(2)
@@ -185,16 +173,17 @@ class _Chain:
         if found[1] > -np.inf:
             self._offer(theta, found[1], int(found[0]), rng)
 
-    def _update_the_rest(self, rng: np.random.Generator) -> None:
-        if self.problem.is_gaussian:
+    def _update_the_rest(self, rng: np.random.Generator, probit_sweeps: int) -> None:
+        problem = self.problem
+        if problem.is_gaussian:
             # Redrawing alone could stick where a tight prior conflicts with the data.
-            sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.problem.y) ** 0.5))
+            sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(problem.y) ** 0.5))
             change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
             self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
-        sweeps = {"identity": 0, "logit": 1, "probit": _PROBIT_SWEEPS}[self.problem.link]
-        for _ in range(sweeps):
-            self._update_latent(rng)
-            if len(self.tuning.model_knots) and self.problem.has_clusters:
+        for _ in range(probit_sweeps if problem.link == "probit" else 1):
+            if not problem.is_gaussian:
+                self._update_latent(rng)
+            if len(self.tuning.model_knots) and problem.has_clusters:
                 self._step_cluster_variance(rng)
 
     def _step_cluster_variance(self, rng: np.random.Generator) -> None:
@@ -207,26 +196,25 @@ class _Chain:
         )
 
     def _update_latent(self, rng: np.random.Generator) -> None:
-        problem, factor = self.problem, self.marginal.factor
+        problem, factor = self.problem, self.factor
         b = self.marginal.draw_coefficients(1.0, rng)
         eta = problem.shift + factor.draw_predictor(b, factor.draw_knots(b, 1.0, rng), rng)
         self.latent = draw_latent(problem, eta, rng)
+        responses = problem.responses(self.latent)
         if problem.link == "logit":
-            self.marginal = self._marginal(self.theta)
+            self._take(factorise(problem, self.tuning, self.theta, responses))
         else:
-            self.marginal = Marginal(factor.with_response(problem.responses(self.latent)), 1.0)
+            self._take(factor.with_response(responses))
 
 
 def draw_latent(problem: Problem, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Albert and Chib's (1993) utilities for the probit; Polya-Gamma precisions for the logit."""
+    latent, eta = np.empty(len(eta)), np.nan_to_num(eta)
     if problem.link == "logit":
-        latent = np.empty(len(eta))
-        draw_polya_gamma(problem.trials.copy(), np.nan_to_num(eta), rng, latent)
-        return latent
-    signs = 2 * problem.y - 1
-    return eta - signs * special.ndtri_exp(
-        special.log_ndtr(signs * eta) - rng.standard_exponential(len(eta))
-    )
+        draw_polya_gamma(problem.trials.copy(), eta, rng, latent)
+    else:
+        draw_utilities(problem.y.copy(), eta, rng, latent)
+    return latent
 
 
 def advance(

@@ -16,6 +16,7 @@ from covey.models.mixture.job import Job
 from covey.models.mixture.priors import prior_fields, selection_groups
 from covey.models.mixture.problem import Units
 from covey.models.mixture.running import Checkpoint, run_jobs
+from covey.models.mixture.surrogates import MOST_FEATURES
 from covey.models.mixture.tuning import MOST_RANK
 from covey.priors.coefficients import explicit_prior
 from covey.results.describing import default_prior_of, outcome_of, regression_options
@@ -26,8 +27,6 @@ from covey.sampling.settings import Settings, checked_seed
 
 _MOST_COEFFICIENTS = 500
 _MOST_CHAINS = 15
-# A binary model of low rank keeps two sets of features for each running chain.
-_MOST_FEATURES = 250_000_000
 
 
 def kmr_mixture(
@@ -185,9 +184,9 @@ def _check_size(rows: int, width: int, rank: Any, is_gaussian: bool, settings: S
         check_dense_size(
             rows, "Pass rank='auto' for a low-rank approximation with a measured error."
         )
-    elif not is_gaussian and rows * (MOST_RANK // 4 if rank == "auto" else rank) > _MOST_FEATURES:
+    elif not is_gaussian and rows * (MOST_RANK // 4 if rank == "auto" else rank) > MOST_FEATURES:
         raise ValueError(
-            f"For binary outcomes, rows x rank is limited to {_MOST_FEATURES:,}. Give a lower rank."
+            f"For binary outcomes, rows x rank is limited to {MOST_FEATURES:,}. Give a lower rank."
         )
     if width > _MOST_COEFFICIENTS:
         raise ValueError(

@@ -82,6 +82,20 @@ class DenseFactor:
         return (self.responses.scaled - noise) / np.where(roots > 0, roots, 1)
 
 
+def eliminated(
+    own: np.ndarray, across: np.ndarray, fixed: np.ndarray, variance: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Integrate the features' coefficients out of the three blocks of a Gram matrix.
+
+    Returns the root of their precision, `across` whitened by it, what is left of `fixed`, and the
+    log determinant that they add.
+    """
+    lower = np.linalg.cholesky(own + np.eye(len(own)) / variance)
+    across = linalg.solve_triangular(lower, across, lower=True, check_finite=False)
+    log_det = float(np.log(variance * lower.diagonal() ** 2).sum())
+    return lower, across, fixed - across.T @ across, log_det
+
+
 class LowRankFactor:
     """K is F'F, for features F with a row for each knot. No n x n matrix is formed."""
 
@@ -121,7 +135,7 @@ class LowRankFactor:
         self._eliminate(theta)
 
     def _eliminate(self, theta: np.ndarray, same_clusters: bool = False) -> None:
-        own, growth = len(self.features.knots), 1 + theta[-1] * self._cluster_weights
+        growth = 1 + theta[-1] * self._cluster_weights
         self.theta, self._shrinkage = theta, theta[-1] / growth
         if same_clusters:
             self._removed = self._removed.copy()
@@ -131,15 +145,13 @@ class LowRankFactor:
         else:
             shrunk = self._sums * np.sqrt(self._shrinkage)[:, None]
             self._removed = shrunk.T @ shrunk
-        moments = self._moments - self._removed
-        self._lower = np.linalg.cholesky(moments[:own, :own] + np.eye(own) / theta[-2])
-        self._across = linalg.solve_triangular(
-            self._lower, moments[:own, own:], lower=True, check_finite=False
-        )
-        self._gram = moments[own:, own:] - self._across.T @ self._across
-        self.log_det = float(
-            np.log(growth).sum() + np.log(theta[-2] * self._lower.diagonal() ** 2).sum()
-        )
+        self._lower, self._across, self._gram, log_det = eliminated(*self.blocks(), theta[-2])
+        self.log_det = float(np.log(growth).sum()) + log_det
+
+    def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the Gram matrix of the features and [design, response], given only the clusters."""
+        own, moments = len(self.features.knots), self._moments - self._removed
+        return moments[:own, :own], moments[:own, own:], moments[own:, own:]
 
     def gram(self) -> np.ndarray:
         return self._gram

@@ -60,7 +60,7 @@ def record_of(
         "rank_error": error,
         "seed": header["key"][0],
     }
-    options |= {"move": "surrogate" if len(job.tuning.surrogate_knots) else "collapsed"}
+    options |= {"move": job.tuning.move}
     options |= {"acceptance_rate": job.acceptance, "outcome_unit": problem.units.outcome}
     arrays |= prior_arrays(prior) | {"exposure_units": problem.units.exposures}
     path = np.concatenate([reported_path(problem, job.path), job.path], axis=2)

@@ -138,6 +138,7 @@ class Job:
         }
         arrays = tuning.table._asdict() | {"tally": self.tally}
         arrays |= {"surrogate_knots": tuning.surrogate_knots, "model_knots": tuning.model_knots}
+        arrays["sketch_rates"] = tuning.sketch_rates
         for name in ("theta", "sigma2", "latent"):
             arrays[f"last_{name}"] = np.array([getattr(state, name) for state in self.states])
         return header, arrays
@@ -154,6 +155,7 @@ class Job:
         tuning = Tuning(
             table,
             arrays["surrogate_knots"],
+            arrays.get("sketch_rates", np.zeros(0)),  # Format 2 had none.
             arrays["model_knots"],
             header["steps"],
             header["sigma2"],

@@ -18,7 +18,7 @@ import numpy as np
 from covey.models.mixture.chain import advance
 from covey.models.mixture.job import DONE, SAMPLING, Job
 from covey.models.mixture.problem import Problem
-from covey.models.mixture.tuning import iteration_cost
+from covey.models.mixture.surrogates import iteration_cost
 from covey.results.storage import read_file, write_file
 from covey.runtime.workers import Workers
 
@@ -115,9 +115,10 @@ def _submit(job: Job, executor: Any, pulse: Callable[[], None] | None) -> list[A
     work = _WORK_PER_SEGMENT * (
         1 if len(job.path) else 0.25
     )  # A first estimate of time comes soon.
-    length = int(
-        np.clip(work / iteration_cost(job.problem, job.tuning), 2, job.target - len(job.path))
-    )
+    # A segment starts by making its sketch, which costs several iterations.
+    least = 16 if job.tuning.move == "sketch" else 2
+    length = work / iteration_cost(job.problem, job.tuning)
+    length = int(np.clip(length, least, job.target - len(job.path)))
     return [executor.submit(advance, job.problem, job.tuning, s, length, pulse) for s in job.states]
 
 

@@ -5,19 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.selection import MOVES, ProposalTable
-from covey.compiled.surrogate import surrogate_loop
 from covey.gp.knots import Features, choose_knots
 from covey.models.mixture.chain import (
     CORRECTIONS,
-    Marginal,
     State,
     Tuning,
     draw_latent,
-    factorise,
-    surrogate_of,
 )
 from covey.models.mixture.priors import slab_quantiles
 from covey.models.mixture.problem import Problem
+from covey.models.mixture.surrogates import with_surrogate
 from covey.runtime.seeds import generator
 
 CHAINS_KEY = 7
@@ -25,33 +22,8 @@ MOST_RANK = 1000
 # The most that rank="auto" leaves out: h's missed variance, summed over rows, over the noise's.
 RANK_ERROR_BOUND = 1.0
 _FIRST_RANK = 48
-_SURROGATE_RANKS = (8, 12, 18, 26, 36, 50, 70, 100, 140, 200)
-# An sd of the surrogate's error below this gets about three in four of its runs accepted.
-_MOST_SURROGATE_ERROR = 0.35
 _WITNESSES = 12
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
-# In multiplications: a kernel's entry, and the interpreter's part in an exact step.
-_KERNEL_COST, _INTERPRETER_COST = 60, 5e6
-
-
-def exact_cost(problem: Problem, rank: int) -> float:
-    rows, width = problem.design.shape
-    if rank:
-        return _INTERPRETER_COST + rows * rank * (1.3 * rank + width + _KERNEL_COST)
-    return _INTERPRETER_COST + rows**2 * (rows / 5 + width + 2 * _KERNEL_COST)
-
-
-def surrogate_cost(problem: Problem, rank: int) -> float:
-    rows, width = problem.design.shape
-    return rank * rows * (rank + width + _KERNEL_COST) + 3.0 * (rank + width) ** 3
-
-
-def iteration_cost(problem: Problem, tuning: Tuning) -> float:
-    exact = exact_cost(problem, len(tuning.model_knots)) * (1 if problem.is_gaussian else 3)
-    exact += 3000 * problem.trials.sum() * (problem.link == "logit")
-    if rank := len(tuning.surrogate_knots):
-        return 1.3 * exact + tuning.steps * surrogate_cost(problem, rank)
-    return tuning.steps * exact
 
 
 def _smooth_rates(problem: Problem) -> np.ndarray:
@@ -96,7 +68,7 @@ def first_tuning(problem: Problem, rank: int | str | None) -> Tuning:
         knots = choose_knots(
             points, rates, min(_FIRST_RANK, _FIRST_RANK if rank == "auto" else int(rank))
         )
-    return Tuning(table, points[:0], knots, len(rates) + 4, _first_sigma2(problem))
+    return Tuning(table, points[:0], rates[:0], knots, len(rates) + 4, _first_sigma2(problem))
 
 
 def _usable(shares: np.ndarray, problem: Problem) -> np.ndarray:
@@ -129,11 +101,15 @@ def retuned(
     if rank is not None:
         knots = _model_knots(problem, rates, witnesses[::2], latent, rank, len(tuning.model_knots))
         tuning = replace(tuning, model_knots=knots)
+    busy = _unsettled(thetas) + np.count_nonzero(thetas[:, :-2]) // len(thetas) // 2 + 2
+    responses, refused = problem.responses(latent), is_often_refused(tally)
+    return with_surrogate(problem, tuning, rates, witnesses, responses, busy, refused)
+
+
+def _unsettled(thetas: np.ndarray) -> int:
+    """How many exposures come and go."""
     inclusion = (thetas[:, :-2] > 0).mean(axis=0)
-    unsettled = int(np.sum((inclusion > 0.02) & (inclusion < 0.98)))
-    busy = unsettled + int(inclusion.sum()) // 2 + 2
-    least = len(tuning.surrogate_knots) * is_often_refused(tally)
-    return _with_surrogate(problem, tuning, rates, witnesses, latent, busy, least)
+    return int(np.sum((inclusion > 0.02) & (inclusion < 0.98)))
 
 
 def is_often_refused(tally: np.ndarray) -> bool:
@@ -153,7 +129,7 @@ def _table(
     rates = (tally[: len(MOVES), 1] + 0.5) / (tally[: len(MOVES), 0] + 3)
     # Moves that are seldom accepted give way, and a redraw that works is worth several steps.
     shares = _USUAL_SHARES * np.clip(rates / 0.2, 0.12, 1)
-    shares[-1] += 4 * rates[-1] ** 2 * (used.std(axis=0).max() < 0.15)
+    shares[-1] += 3 * rates[-1] / (1 + _unsettled(thetas))
     return table._replace(
         move_shares=_usable(shares, problem),
         centre=centre,
@@ -193,46 +169,3 @@ def _model_knots(
     # With a margin, since the draws that follow are not those that it is measured on.
     enough = rank_errors(problem, knots, thetas, latent) < 0.5 * RANK_ERROR_BOUND
     return knots[: max(int(enough.argmax()) + 1, 24)] if enough.any() else knots
-
-
-def _with_surrogate(
-    problem: Problem,
-    tuning: Tuning,
-    rates: np.ndarray,
-    thetas: np.ndarray,
-    latent: np.ndarray,
-    busy: int,
-    least: int,
-) -> Tuning:
-    """The lowest rank above `least` that follows the exact likelihood, if that saves work.
-
-    `busy` is about how many of theta's entries have to be moved for a fresh draw.
-    """
-    cost = exact_cost(problem, len(tuning.model_knots))
-    ranks = [r for r in _SURROGATE_RANKS if r > least and surrogate_cost(problem, r) < cost / 6]
-    direct = replace(tuning, surrogate_knots=tuning.surrogate_knots[:0], steps=busy)
-    if not ranks or len(np.unique(thetas[:, :-2], axis=0)) < _WITNESSES // 3:
-        return direct
-    responses, knots = problem.responses(latent), choose_knots(problem.points, rates, ranks[-1])
-    exact = [
-        Marginal(factorise(problem, tuning, t, responses), tuning.sigma2).integrated for t in thetas
-    ]
-    values, tally = np.zeros((len(thetas), 2)), np.zeros((len(MOVES), 2), dtype=np.int64)
-    for rank in ranks:
-        data = surrogate_of(problem, knots[:rank], responses, tuning.sigma2)
-        for theta, value in zip(thetas, values, strict=True):
-            surrogate_loop()(
-                data, problem.prior, tuning.table, theta.copy(), 0, generator(0), value, tally
-            )
-        errors = np.sort(values[:, 0] - exact)[1:-1]
-        if errors.std() < 0.7 * _MOST_SURROGATE_ERROR:
-            break
-    # At low rank an exact step is cheap enough that a rough surrogate would not repay its refusals.
-    if not errors.std() < (0.7 if len(tuning.model_knots) else 3) * _MOST_SURROGATE_ERROR:
-        return direct
-    most = 12 * busy if errors.std() < _MOST_SURROGATE_ERROR else 3 * busy
-    wanted = (2 if problem.is_gaussian else 3) * cost / surrogate_cost(problem, rank)
-    steps = np.clip(wanted, 3 * busy, most) * min(
-        1.0, 2e10 / (most * surrogate_cost(problem, rank))
-    )
-    return replace(tuning, surrogate_knots=knots[:rank], steps=max(int(steps), 4))

@@ -1,4 +1,7 @@
-"""Exact Polya-Gamma draws, by Devroye's method (Polson, Scott and Windle 2013)."""
+"""Exact draws of the latent values that make a binary likelihood Gaussian.
+
+Polya-Gamma draws use Devroye's method (Polson, Scott and Windle 2013).
+"""
 
 import math
 from typing import Any
@@ -65,3 +68,22 @@ def draw_polya_gamma(counts: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndar
                 if bar > partial:
                     break
         out[row] = total
+
+
+@compile_loop
+def draw_utilities(y: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndarray) -> None:
+    """A N(eta, 1) for each row, positive if y is 1 and else negative. `eta` must be finite."""
+    for row in range(len(y)):
+        sign = 2 * y[row] - 1
+        mean = sign * eta[row]
+        if mean > 0.4:
+            value = 0.0
+            while value <= 0:
+                value = mean + rng.standard_normal()
+        else:
+            # In the tail an exponential proposes.
+            rate = (math.hypot(mean, 2.0) - mean) / 2
+            value = rng.standard_exponential() / rate
+            while (value - mean - rate) ** 2 > 2 * rng.standard_exponential():
+                value = rng.standard_exponential() / rate
+        out[row] = sign * value
