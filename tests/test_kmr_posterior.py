@@ -1,5 +1,7 @@
 """The school model's samplers against importance sampling from the prior, and by calibration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -8,10 +10,11 @@ from scipy.spatial.distance import cdist
 import covey
 from covey.families.outcome import Outcome
 from covey.models.kmr import moves
+from covey.models.kmr.conditional import Conditional
 from covey.models.kmr.grid import build_grid
 from covey.models.kmr.model import Kmr, kernel_prior
+from covey.models.kmr.places import Places
 from covey.models.kmr.posterior import KmrPosterior
-from covey.models.kmr.spectrum import Conditional
 from covey.priors.coefficients import explicit_prior
 from covey.runtime.workers import working
 
@@ -56,7 +59,7 @@ def worst_error():
     centre = weights @ truth
     errors = np.sqrt(weights @ (truth - centre) ** 2 * (weights @ weights + 1 / 7000))
 
-    def worst(move=None):
+    def worst(move=None, rank=None):
         fit = covey.kmr(
             "cbind(y, n - y) ~ x + offset(o)",
             data,
@@ -64,6 +67,7 @@ def worst_error():
             prior_mean=mean,
             prior_var=covariance,
             prior_override=PRIOR,
+            rank=rank,
             ess=10_000,
             seed=1,
         )
@@ -75,18 +79,26 @@ def worst_error():
     return worst
 
 
+@pytest.mark.parametrize("rank", [None, 4])  # There are four distinct rows, so both are exact.
 @pytest.mark.parametrize(("move", "most_sd"), [("independence", 9), ("hmc", 0)])
-def test_each_move_matches_and_fails_with_a_planted_bug(worst_error, move, most_sd, monkeypatch):
+def test_each_move_matches_and_fails_with_a_planted_bug(
+    worst_error, move, most_sd, rank, monkeypatch
+):
     monkeypatch.setattr(moves, "_MOST_WEIGHT_SD", most_sd)
-    assert worst_error(move) < 4
+    assert worst_error(move, rank) < 4
     monkeypatch.setattr(KmrPosterior, "log_node_weights", lambda self, numbers: 0.0 * numbers)
-    assert worst_error() > 8
+    assert worst_error(rank=rank) > 8
 
 
 def test_the_correction_for_the_sites_matters(worst_error, monkeypatch):
-    right = Conditional.correction
+    right = Conditional.draw
+
+    def halved(*given):
+        draws = right(*given)
+        return replace(draws, correction=0.5 * draws.correction)
+
     monkeypatch.setattr(moves, "_MOST_WEIGHT_SD", 9)
-    monkeypatch.setattr(Conditional, "correction", lambda *given: 0.5 * right(*given))
+    monkeypatch.setattr(Conditional, "draw", halved)
     assert worst_error() > 6
 
 
@@ -119,12 +131,9 @@ def test_the_grid_in_phi_errs_far_less_than_monte_carlo(binary, seed):
     )
     if binary:
         y, trials = 1.0 * (np.random.default_rng(seed).random(70) < y / trials), None
-    squares, outcome = (
-        cdist(schools.Z, schools.Z, "sqeuclidean"),
-        Outcome(covey.binomial(), y, trials),
-    )
+    places, outcome = Places(schools.Z), Outcome(covey.binomial(), y, trials)
     prior = explicit_prior(0, 10, ["Intercept"])
-    model = Kmr.of(np.ones((70, 1)), outcome, prior, squares, kernel_prior({}, squares))
+    model = Kmr.of(np.ones((70, 1)), outcome, prior, places, kernel_prior({}, places))
     phis, log_variances = np.geomspace(0.05, 20, 300), np.linspace(-5, 5, 300)
 
     def distributions(ess):

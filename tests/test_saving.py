@@ -42,13 +42,18 @@ def kmr_case():
     return fit, (table[:5],), {"Z": 0.9 * schools.Z[:5]}
 
 
+def low_rank_kmr_case():
+    table = covey.datasets.mixture(60, 3).data
+    return covey.kmr("case ~ age", table, ["z1", "z2"], rank=12, seed=1), (table[:5],), {}
+
+
 def mixture_case():
     table = covey.datasets.mixture(24, 3).data.assign(id=list("abcdef") * 4)
     fit = covey.kmr_mixture("outcome ~ age", table, ["z1", "z2"], id="id", seed=1)
     return fit, (table[:5],), {}
 
 
-@pytest.fixture(scope="module", params=[glm_case, kmr_case, mixture_case])
+@pytest.fixture(scope="module", params=[glm_case, kmr_case, low_rank_kmr_case, mixture_case])
 def case(request):
     return request.param()
 

@@ -6,10 +6,17 @@ from typing import Any
 from covey.models.custom.fit import CustomFit
 from covey.models.glm.fit import GlmFit
 from covey.models.kmr.fit import KmrFit
+from covey.models.kmr.low_rank_fit import LowRankKmrFit
 from covey.models.mixture.fit import MixtureFit
 from covey.results.storage import load_record
 
-_FITS = {"mixture": MixtureFit, "custom": CustomFit, "glm": GlmFit, "kmr": KmrFit}
+_FITS = {
+    "mixture": MixtureFit,
+    "custom": CustomFit,
+    "glm": GlmFit,
+    "kmr": KmrFit,
+    "kmr_low_rank": LowRankKmrFit,
+}
 
 
 def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:

@@ -1,16 +1,42 @@
 """A low-rank Gaussian process: the full one, as far as its values at some knots determine it."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
 from covey.compiled.kernels import kernel
+from covey.errors import check_count
 from covey.runtime.workers import slices
 
+MOST_RANK = 1000
+# Rows times knots, for a model that holds its features in memory.
+MOST_FEATURES = 250_000_000
+# The most that rank="auto" leaves out: h's missed variance, summed over rows, over the noise's.
+RANK_ERROR_BOUND = 1.0
 _JITTER = 1e-9
 # Knots are chosen among this many rows: the most outlying, which need them most, and a sample.
 _MOST_CANDIDATES = 8000
 _PANEL = 48
 _VALUES_PER_BLOCK = 2**18
+
+
+def checked_rank(rank: Any) -> int | str | None:
+    if rank is None or (isinstance(rank, str) and rank == "auto"):
+        return rank
+    if isinstance(rank, str) or check_count("rank", rank, 2) > MOST_RANK:
+        raise ValueError(f"rank must be 'auto' or a number up to {MOST_RANK:,}, not {rank!r}.")
+    return int(rank)
+
+
+def describe_rank(rank: int, error: float) -> str:
+    left_out = f"the variance left out sums to {error:.2g} of one row's noise"
+    return f"an approximation on {rank} knots; {left_out}"
+
+
+def error_notes(error: float) -> list[str]:
+    note = f"The rank's error is over {RANK_ERROR_BOUND:g}. Check a higher rank for changes."
+    return [note] * (error > RANK_ERROR_BOUND)
 
 
 def choose_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarray:
@@ -39,12 +65,23 @@ class Features:
 
     def __init__(self, knots: np.ndarray, rates: np.ndarray) -> None:
         self.knots, self.rates = knots, rates
-        factor = np.linalg.cholesky(kernel(knots, knots, rates) + _JITTER * np.eye(len(knots)))
-        self.whitening = linalg.lapack.dtrtri(factor, lower=1)[0]
+        self.root = np.linalg.cholesky(self.kernel(knots) + _JITTER * np.eye(len(knots)))
+        self.whitening = linalg.lapack.dtrtri(self.root, lower=1)[0]
+
+    def kernel(self, points: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+        return kernel(self.knots, points, self.rates, factors)
+
+    def weights(self, at_knots: np.ndarray) -> np.ndarray:
+        """For rows of h at the knots, what multiplies `kernel` to give h elsewhere."""
+        return at_knots @ self.whitening.T @ self.whitening
+
+    def left(self, points: np.ndarray) -> np.ndarray:
+        """The share of each point's variance that the knots leave unexplained."""
+        return np.maximum(1 - np.square(self(points)).sum(axis=0), 0)
 
     def __call__(self, points: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
         """(knots, points). The whitening is triangular, so panels skip most of its zeros."""
-        values = kernel(self.knots, points, self.rates, factors)
+        values = self.kernel(points, factors)
         for panel in slices(len(values), _PANEL)[::-1]:
             values[panel] = self.whitening[panel, : panel.stop] @ values[: panel.stop]
         return values

@@ -30,7 +30,11 @@ def pooled(parts: Sequence[Record], columns: Columns) -> Record:
         part.path.reshape(-1, part.path.shape[2])[numbers, :width]
         for part, numbers in zip(parts, pooled_draws(parts), strict=True)
     ]
-    found = np.array([list(vars(part.convergence.diagnostics).values()) for part in parts])
+    # Parts of low rank may judge different numbers of knots.
+    each = [np.array(list(vars(part.convergence.diagnostics).values())) for part in parts]
+    found = np.full((len(parts), len(each[0]), max(own.shape[1] for own in each)), np.nan)
+    for row, own in zip(found, each, strict=True):
+        row[:, : own.shape[1]] = own
     worst = Diagnostics(*np.fmin.reduce(found[:, :2]), *np.fmax.reduce(found[:, 2:]))
     options = first.options | {
         "acceptance_rate": float(np.mean([part.options["acceptance_rate"] for part in parts])),

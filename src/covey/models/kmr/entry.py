@@ -1,7 +1,7 @@
 """`kmr`: from a formula, data and coordinates to a fit."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ import numpy as np
 from covey.errors import check_choice, check_count
 from covey.families.family import Family, as_family, binomial
 from covey.formula.design import Design, build_design
-from covey.gp.dense import check_dense_size, squared_distances
+from covey.gp.dense import check_dense_size
+from covey.gp.knots import MOST_FEATURES, MOST_RANK, checked_rank
 from covey.models.kmr import coordinates
 from covey.models.kmr.fit import KmrFit
 from covey.models.kmr.grid import build_grid
+from covey.models.kmr.low_rank_fit import LowRankKmrFit
 from covey.models.kmr.model import KernelPrior, Kmr, kernel_fields, kernel_prior
 from covey.models.kmr.moves import warm_start
+from covey.models.kmr.places import Places
 from covey.models.kmr.posterior import KmrPosterior
+from covey.models.kmr.rank import low_rank
 from covey.priors.coefficients import explicit_prior
 from covey.results.describing import default_prior_of, outcome_of, prior_arrays, regression_options
 from covey.results.extending import run_options
@@ -24,11 +28,12 @@ from covey.results.pooling import pooled
 from covey.results.record import Record
 from covey.runtime.seeds import part_generator
 from covey.runtime.workers import Workers, working
-from covey.sampling.run import Run, sample
+from covey.sampling.run import sample
 from covey.sampling.settings import Settings, checked_seed
 
 _NAMES = ["sigma2_h", "phi"]
 _MOST_COEFFICIENTS = 200
+_MOST_LOW_RANK_ROWS = 500_000
 # The posterior leans on a bound if the nearest 5% of log phi's range holds this share of it.
 _LEANING = 0.08
 
@@ -40,6 +45,7 @@ def kmr(
     family: str | Family = "binomial",
     *,
     z_kind: str = "auto",
+    rank: int | str | None = None,
     prior_mean: Any = None,
     prior_var: Any = None,
     prior_override: Mapping[str, Any] | None = None,
@@ -64,75 +70,95 @@ def kmr(
     z_kind
         "coclustering" gives an n x (n-1) matrix of probabilities its unit diagonal back;
         "coordinates" takes `Z` as it stands; "auto" tells them apart.
+    rank
+        For coordinates: approximate h through this many knots, or through enough with "auto".
     prior_override
         Any of `sigma2_h_shape` (2), `sigma2_h_scale` (1), `phi_lower` and `phi_upper`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
-        As for `glm_cmcmc`. Each row's h must reach `ess` too.
+        As for `glm_cmcmc`. h must reach `ess` too, at each row or knot.
     """
     family, seed = as_family(family), checked_seed(seed)
     if family != binomial("logit"):
         raise ValueError(f"kmr fits only binomial('logit'), not {family}.")
     settings, fields = Settings(check_count("ess", ess), k=4), kernel_fields(prior_override)
     check_choice("z_kind", z_kind, coordinates.Z_KINDS)
+    rank = checked_rank(rank)
     with working(threads, progress=progress, verbose=verbose) as workers:
         named = coordinates.column_names(Z)
         design = build_design(
             formula, data, workers, reserved=["iter", "chain", *_NAMES], also=named
         )
-        rows, width = len(design.matrix) // design.imputations, len(design.names)
-        check_dense_size(rows, "Add up the counts of rows that share their Z and predictors.")
-        if width > _MOST_COEFFICIENTS:
-            raise ValueError(f"kmr takes up to {_MOST_COEFFICIENTS} coefficients, not {width:,}.")
-        settings.check_size(rows + width + 2, "auto", design.imputations)
+        _check_size(design, rank, settings)
         outcome = outcome_of(design, family)
         prior = explicit_prior(prior_mean, prior_var, design.names)
         prior = prior or default_prior_of(design, outcome, workers)
         options, records, hyperprior = regression_options(design, family, prior), [], None
         for number, part in enumerate(design.parts()):
             points, z_names, kind = _points(Z, z_kind, part)
-            squares = squared_distances(points, points)
-            np.fill_diagonal(squares, 0)
-            hyperprior = hyperprior or kernel_prior(fields, squares)
-            model = Kmr.of(part.matrix, outcome_of(part, family), prior, squares, hyperprior)
-            run, node_phi = _sampled(model, settings, part_generator(seed, number), workers)
-            own = {
-                "seed": seed,
-                "part": number,
-                "z_kind": kind,
-                "z_names": z_names,
-                "kernel_prior": asdict(hyperprior),
-            }
-            own |= (
-                options
-                | run_options(run)
-                | {"notes": _leaning(run.path[:, :, width + 1], hyperprior)}
-            )
-            arrays = prior_arrays(prior) | {"Z": points, "node_phi": node_phi}
-            records.append(
-                Record(
-                    "kmr",
-                    run.path,
-                    run.iterations,
-                    design.names + _NAMES,
-                    run.convergence,
-                    own,
-                    arrays,
+            if rank and kind == "coclustering":
+                raise ValueError(
+                    "rank is for coordinates. Co-clustering probabilities give a kernel of full "
+                    "rank, so leave rank out."
                 )
-            )
-    fit = KmrFit(pooled(records, design.columns), design=design)
+            places = Places(points, points[:0] if rank else None)
+            hyperprior = hyperprior or kernel_prior(fields, places)
+            model = Kmr.of(part.matrix, outcome_of(part, family), prior, places, hyperprior)
+            rng = part_generator(seed, number)
+            record = _sampled(model, design.names, rank, settings, rng, workers)
+            own = {"seed": seed, "part": number, "z_kind": kind, "z_names": z_names}
+            own, arrays = own | options | record.options, prior_arrays(prior) | record.arrays
+            records.append(replace(record, options=own, arrays=arrays))
+    fit = (LowRankKmrFit if rank else KmrFit)(pooled(records, design.columns), design=design)
     warn_unless_converged(fit)
     return fit
 
 
+def _check_size(design: Design, rank: int | str | None, settings: Settings) -> None:
+    rows, width = len(design.matrix) // design.imputations, len(design.names)
+    if width > _MOST_COEFFICIENTS:
+        raise ValueError(f"kmr takes up to {_MOST_COEFFICIENTS} coefficients, not {width:,}.")
+    if rank is None:
+        advice = (
+            "For coordinates, pass rank='auto' for a low-rank approximation with a measured "
+            "error. Or add up the counts of rows that share their Z and predictors."
+        )
+        check_dense_size(rows, advice)
+    elif rows > _MOST_LOW_RANK_ROWS:
+        raise ValueError(f"kmr takes up to {_MOST_LOW_RANK_ROWS:,} rows at low rank, not {rows:,}.")
+    elif isinstance(rank, int) and rows * (rank + width) > MOST_FEATURES:
+        raise ValueError(
+            f"rows x (rank + coefficients) is limited to {MOST_FEATURES:,}. Give a lower rank."
+        )
+    effects = min(rows, MOST_RANK if isinstance(rank, str) else rank or rows)
+    settings.check_size(effects + width + 2, "auto", design.imputations)
+
+
 def _sampled(
-    model: Kmr, settings: Settings, rng: np.random.Generator, workers: Workers
-) -> tuple[Run, np.ndarray]:
-    """The run, and the phi of the node at which each draw was made."""
-    posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
+    model: Kmr,
+    names: list[str],
+    rank: int | str | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record:
+    """With the options and arrays that come of sampling."""
+    options: dict[str, Any] = {"kernel_prior": asdict(model.prior)}
+    arrays, notes = {"Z": model.places.points}, []
+    if rank is None:
+        grid = build_grid(model, settings.ess, workers)
+    else:
+        found = low_rank(model, rank, settings.ess, workers)
+        model, grid, notes = found.model, found.grid, found.notes
+        options |= {"rank_error": found.error, "least_phi": model.least_phi}
+        arrays["knots"] = np.array(model.places.knots)
+    posterior = KmrPosterior(model, grid)
     start = warm_start(posterior, rng, workers)
-    workers.progress.say(f"Move: {start.move.name}, on {len(posterior.grid.nodes)} values of phi.")
+    workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")
     run = sample(posterior, start, settings, rng, workers)
-    return run, posterior.grid.node_phis(run.path[:, :, posterior.width + 1].ravel())
+    phis = run.path[:, :, posterior.width + 1]
+    options |= run_options(run) | {"notes": _leaning(phis, model.prior) + notes}
+    arrays["node_phi"], kind = grid.node_phis(phis.ravel()), "kmr_low_rank" if rank else "kmr"
+    return Record(kind, run.path, run.iterations, names + _NAMES, run.convergence, options, arrays)
 
 
 def _points(z: Any, z_kind: str, design: Design) -> tuple[np.ndarray, list[str], str]:

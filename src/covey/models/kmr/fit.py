@@ -13,25 +13,32 @@ from covey.models.kmr import coordinates
 from covey.models.kmr.grid import build_grid
 from covey.models.kmr.model import KernelPrior, Kmr
 from covey.models.kmr.moves import warm_hmc_start, warm_start
+from covey.models.kmr.places import Places
 from covey.models.kmr.posterior import KmrPosterior
 from covey.results.extending import extended, extension_settings
 from covey.results.figures import BAND, GUIDE, INK, label_rows, panel, point_ranges
 from covey.results.loo import smoothed
 from covey.results.record import Record
 from covey.results.regression import ByBlock, RegressionFit, Rows
-from covey.results.tables import interval_table
+from covey.results.tables import INTERVAL_COLUMNS, interval_values, tail_levels
 from covey.runtime.seeds import generator, part_generator
 from covey.runtime.workers import Workers, slices, working
 
 # Rows with a Pareto k above this get their own h integrated out.
 _DOUBTFUL_K = 0.5
 _MOST_LABELLED_ROWS = 40
+_MOST_DRAWN_ROWS = 5000
 
 
 class KmrFit(RegressionFit):
     """The posterior of a kernel machine regression."""
 
     _CHAIN = "chain"
+
+    @property
+    def rank(self) -> int | None:
+        """The number of knots of a low-rank fit."""
+        return None
 
     @property
     def h(self) -> np.ndarray:
@@ -42,7 +49,7 @@ class KmrFit(RegressionFit):
 
     def h_summary(self, *, level: float = 0.95) -> pd.DataFrame:
         """`mean`, `sd`, `lower` and `upper` of h, on the index of the rows used."""
-        return interval_table(self.h, level, self._index)
+        return self._h_table(level, centred=False)
 
     def predict(
         self, newdata: Any = None, scale: str = "response", *, Z: Any = None, level: float = 0.95
@@ -76,7 +83,7 @@ class KmrFit(RegressionFit):
         """The decompositions are too large to keep, so they are made again."""
         record, settings = self._record, extension_settings(self._record, ess)
         prior = KernelPrior(**self._options["kernel_prior"])
-        model = Kmr.of(self._design.matrix, self._outcome, self._prior, self._squares(), prior)
+        model = Kmr.of(self._design.matrix, self._outcome, self._prior, self._places(), prior)
         posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
         rng = part_generator(self.seed, self._options.get("part", 0), record.iterations, 1)
         if self.move == "hmc":
@@ -88,10 +95,25 @@ class KmrFit(RegressionFit):
         node_phi = np.append(record.arrays["node_phi"], posterior.grid.node_phis(added))
         return replace(record, arrays=record.arrays | {"node_phi": node_phi})
 
-    def _squares(self) -> np.ndarray:
-        squares = squared_distances(self._record.arrays["Z"], self._record.arrays["Z"])
-        np.fill_diagonal(squares, 0)
-        return squares
+    def _places(self) -> Places:
+        return Places(self._record.arrays["Z"])
+
+    def _fitted_h(self, chosen: np.ndarray) -> ByBlock:
+        return lambda block: self.h[chosen, block]
+
+    def _average_h(self, chosen: np.ndarray) -> np.ndarray:
+        """Over the rows: (chosen, 1)."""
+        h, blocks = self._fitted_h(chosen), self._blocks(self.n_rows, len(chosen))
+        return np.sum([h(block).sum(axis=1, keepdims=True) for block in blocks], 0) / self.n_rows
+
+    def _h_table(self, level: float, centred: bool) -> pd.DataFrame:
+        tail_levels(level)
+        chosen = np.arange(len(self._flat))
+        with working() as workers:
+            h, centre = self._fitted_h(chosen), self._average_h(chosen) if centred else 0
+            blocks = self._blocks(self.n_rows, len(chosen))
+            found = list(workers.map(lambda rows: interval_values(h(rows) - centre, level), blocks))
+        return pd.DataFrame(np.concatenate(found), self._index, INTERVAL_COLUMNS)
 
     def _nodes(self, chosen: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         """For each phi at which h was drawn: 1 / phi^2, and which of `chosen` were drawn there."""
@@ -121,15 +143,21 @@ class KmrFit(RegressionFit):
 
     def _latent(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
         if rows.is_fitted:
-            return lambda block: self.h[chosen, block]
+            return self._fitted_h(chosen)
         if named := self._options["also"]:
             points = coordinates.from_columns(rows.columns, named)
         elif rows.extras.get("typical"):
-            return lambda block: self.h[chosen].mean(axis=1, keepdims=True)
+            average = self._average_h(chosen)
+            return lambda block: average
         else:
             points = rows.extras["Z"]
         coordinates.check_finite(points, rows.columns, self._options["z_names"])
-        fitted, squares, nodes = self._record.arrays["Z"], self._squares(), []
+        return self._new_h(points, chosen, rng)
+
+    def _new_h(
+        self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator | None
+    ) -> ByBlock:
+        fitted, squares, nodes = self._record.arrays["Z"], self._places().squares, []
         for rate, members in self._nodes(chosen):
             given = Conditioner(correlations(squares, rate))
             nodes.append(
@@ -165,7 +193,7 @@ class KmrFit(RegressionFit):
         if not len(doubtful):
             return values
         eta = self._linear_predictor(self._rows(None), chosen)(slice(0, self.n_rows))
-        squares, logs = self._squares(), np.empty((len(chosen), len(doubtful)))
+        squares, logs = self._places().squares, np.empty((len(chosen), len(doubtful)))
         for rate, members in self._nodes(chosen):
             variances = self._variances(members)
             covariance = variances.mean() * correlations(squares, rate)
@@ -192,8 +220,7 @@ class KmrFit(RegressionFit):
 
     def _plot_h(self, ax: Any, level: float = 0.95) -> Any:
         """Less their average in each draw, which the intercept could as well carry."""
-        centred = self.h - self.h.mean(axis=1, keepdims=True)
-        table = interval_table(centred, level, self._index).sort_values("mean")
+        table = self._h_table(level, centred=True).sort_values("mean")
         label = f"h less its average (log odds), with {100 * level:g}% intervals"
         if len(table) <= _MOST_LABELLED_ROWS:
             ax = panel(ax, 6.5, 1.2 + 0.22 * len(table))
@@ -202,7 +229,8 @@ class KmrFit(RegressionFit):
             label_rows(ax, table.index)
             ax.set_xlabel(label)
             return ax
-        ax, ranks = panel(ax, 7, 4.2), np.arange(1, len(table) + 1)
+        ranks = np.linspace(1, len(table), min(len(table), _MOST_DRAWN_ROWS)).round().astype(int)
+        ax, table = panel(ax, 7, 4.2), table.iloc[ranks - 1]
         ax.vlines(
             ranks, table["lower"], table["upper"], color=BAND, linewidth=min(2, 250 / len(table))
         )

@@ -18,8 +18,6 @@ _LEAST_NODES = 8
 _MOST_NODES = 40
 # Gregory's weights, from an end inwards, make the trapezoid rule exact for cubics at a bound.
 _END_WEIGHTS = np.array([251 / 720, 299 / 240, 211 / 240, 739 / 720])
-# With a lower bound of 0, the rule starts at this share of the least distance between rows.
-_NEAR_ZERO = 1e-3
 
 
 @dataclass(frozen=True)
@@ -72,10 +70,8 @@ class PhiGrid:
 def build_grid(model: Kmr, ess: int, workers: Workers) -> PhiGrid:
     """Fine enough that its error is far below the Monte Carlo error at `ess`."""
     fineness = 1.3 * min(1, (4000 / ess) ** 0.25)  # The spacing, as a share of the finest feature.
-    prior, squares = model.prior, model.squares
-    least = math.sqrt(squares.min(where=squares > 1e-13 * squares.max(), initial=np.inf))
-    low = math.log(prior.phi_lower or _NEAR_ZERO * min(least, prior.phi_upper))
-    length = math.log(prior.phi_upper) - low
+    low = math.log(model.least_phi)
+    length = math.log(model.prior.phi_upper) - low
     workers.progress.update("Decomposing the kernel", 0)
     guess = Node(model, low + 0.6 * length, Fitted.from_empirical_logits(model)).fitted
     made: dict[float, Node] = {}

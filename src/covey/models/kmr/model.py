@@ -1,6 +1,5 @@
 """The school model with its priors settled: logit p = offset + X beta + h, h ~ GP."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +8,13 @@ import numpy as np
 from covey.compiled.logistic import softplus_and_logistic
 from covey.errors import check_number
 from covey.families.outcome import Outcome
+from covey.models.kmr.places import Places
 from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import check_override
 
 _KEYS = ("sigma2_h_shape", "sigma2_h_scale", "phi_lower", "phi_upper")
-# As a share of the largest squared distance, what rounding can leave between identical rows.
-_SAME_ROW = 1e-13
+# With a lower bound of 0, phi starts at this share of the least distance between rows.
+_NEAR_ZERO = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,15 @@ def kernel_fields(override: Any) -> dict[str, float]:
     return fields
 
 
-def kernel_prior(fields: dict[str, float], squares: np.ndarray) -> KernelPrior:
+def kernel_prior(fields: dict[str, float], places: Places) -> KernelPrior:
     """phi's default bounds: a quarter of the usual gap between rows, and twice the largest."""
-    largest = squares.max()
-    nearest = squares.min(axis=1, where=squares > _SAME_ROW * largest, initial=largest)
-    defaults = 2.0, 1.0, float(np.median(np.sqrt(nearest))) / 4, 2 * math.sqrt(largest)
+    nearest, largest = places.gaps
+    defaults = 2.0, 1.0, float(np.median(nearest)) / 4, 2 * largest
     prior = KernelPrior(**(dict(zip(_KEYS, defaults, strict=True)) | fields))
     if prior.phi_lower >= prior.phi_upper:
         raise ValueError(
             f"phi_lower ({prior.phi_lower:.4g}) must be below phi_upper ({prior.phi_upper:.4g}). "
-            f"The rows of Z are up to {math.sqrt(largest):.4g} apart."
+            f"The rows of Z are up to {largest:.4g} apart."
         )
     return prior
 
@@ -60,7 +59,7 @@ def kernel_prior(fields: dict[str, float], squares: np.ndarray) -> KernelPrior:
 class Kmr:
     """The coefficients are `prior_mean + basis @ b` for standard normal b.
 
-    The linear predictor is then `shift + design @ b + h`. `squares` holds squared distances.
+    The linear predictor is then `shift + design @ b + h`.
     """
 
     successes: np.ndarray
@@ -69,7 +68,7 @@ class Kmr:
     design: np.ndarray
     prior_mean: np.ndarray
     basis: np.ndarray
-    squares: np.ndarray
+    places: Places
     prior: KernelPrior
 
     @classmethod
@@ -78,18 +77,30 @@ class Kmr:
         matrix: np.ndarray,
         outcome: Outcome,
         coefficients: NormalPrior,
-        squares: np.ndarray,
+        places: Places,
         prior: KernelPrior,
     ) -> "Kmr":
         basis = coefficients.orthogonal_basis(matrix)
         trials = np.ones(len(matrix)) if outcome.trials is None else outcome.trials
         shift = matrix @ coefficients.mean + outcome.shift
         return cls(
-            outcome.y, trials, shift, matrix @ basis, coefficients.mean, basis, squares, prior
+            outcome.y, trials, shift, matrix @ basis, coefficients.mean, basis, places, prior
         )
 
-    def likelihood(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def prior_least_phi(self) -> float:
+        prior = self.prior
+        return prior.phi_lower or _NEAR_ZERO * min(self.places.gaps[0].min(), prior.phi_upper)
+
+    @property
+    def least_phi(self) -> float:
+        """The prior's bound, or what the knots can resolve if that is higher."""
+        return max(self.prior_least_phi, min(self.places.resolution, self.prior.phi_upper / 2))
+
+    def likelihood(
+        self, latent: np.ndarray, rows: slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's log likelihood and probability of success, at `shift + latent`."""
-        eta = latent + self.shift
+        eta = latent + self.shift[rows]
         softplus, rates = softplus_and_logistic(eta)
-        return self.successes * eta - self.trials * softplus, rates
+        return self.successes[rows] * eta - self.trials[rows] * softplus, rates

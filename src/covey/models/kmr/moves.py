@@ -1,13 +1,13 @@
 """Two exact moves for the school model, and the choice between them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from covey.models.kmr.conditional import Conditional, Draws
 from covey.models.kmr.posterior import KmrPosterior
-from covey.models.kmr.spectrum import Conditional
 from covey.runtime.workers import Workers, slices
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.moves.independence import scan
@@ -48,14 +48,14 @@ class Spectral:
         """Also their log weights against the estimate of the posterior, which show its fit."""
         numbers, log_variances = target.propose(count, rng)
         points, values = np.empty((count, target.dimension + 1)), target.log_node_weights(numbers)
-        noise = rng.standard_normal((count, target.width + target.rows))
+        noise = rng.standard_normal((count, target.noise_size))
 
         def fill(group: tuple) -> None:
             node, members = group
             conditional = node.conditional(log_variances[members])
-            placed = conditional.place(noise[members])
-            values[members] += conditional.log_mass + conditional.correction(*placed)
-            target.write(points, members, *placed)
+            draws = conditional.draw(noise[members])
+            values[members] += conditional.log_mass + draws.correction
+            target.write(points, members, draws)
 
         list(self.workers.map(fill, list(target.by_node(numbers))))
         target.write_hyperparameters(points, numbers, log_variances, rng)
@@ -68,7 +68,7 @@ class JumpAndHmc:
     """Moves phi and sigma2_h with the noise held, then the noise by HMC. It cannot stick.
 
     After its parameters a point has its node's number, its log density, and its noise. That is
-    held in the rows' own coordinates, so that it means much the same at every node.
+    held in coordinates that mean much the same at every node.
     """
 
     step: float
@@ -88,36 +88,38 @@ class JumpAndHmc:
             leaps, accepted = min(math.ceil(rng.uniform(0.9, 1.6) / self.step), _MOST_LEAPS), 0
             for node, members in target.by_node(numbers):
                 conditional = node.conditional(log_variances[members])
-                own = _into_node(conditional, noise[members])
-                b, h, corrections, moved = self._hmc(conditional, own, leaps, rng)
-                noise[members], accepted = _out_of_node(conditional, own), accepted + moved
-                values[members] = conditional.log_mass + corrections
-                target.write(points, members, b, h)
+                own = _turned(noise[members], target.width, node.spectrum.from_common)
+                draws, moved = self._hmc(conditional, own, leaps, rng)
+                noise[members] = _turned(own, target.width, node.spectrum.to_common)
+                values[members], accepted = (
+                    conditional.log_mass + draws.correction,
+                    accepted + moved,
+                )
+                target.write(points, members, draws)
             points[:, target.dimension] = numbers
             target.write_hyperparameters(points, numbers, log_variances, rng)
             yield Stretch(points[None], accepted / len(points), (3 + 2 * leaps) * len(points))
 
     def _hmc(
         self, conditional: Conditional, noise: np.ndarray, leaps: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    ) -> tuple[Draws, int]:
         """Updates `noise`. The normal part is followed exactly, by a rotation, between kicks."""
         angles = self.step * rng.uniform(0.6, 1.1, (len(noise), 1))
         cos, sin, kick = np.cos(angles), np.sin(angles), np.tan(angles / 2)
-        b, h = conditional.place(noise)
-        corrections, gradient = conditional.correction_and_gradient(b, h)
+        first = last = conditional.draw(noise, with_gradient=True)
         position, momentum = noise, rng.standard_normal(noise.shape)
-        energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - corrections
+        energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - first.correction
         for _ in range(leaps):
-            momentum = momentum + kick * gradient
+            momentum = momentum + kick * last.gradient
             position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
-            new_b, new_h = conditional.place(position)
-            new_corrections, gradient = conditional.correction_and_gradient(new_b, new_h)
-            momentum = momentum + kick * gradient
-        new_energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - new_corrections
+            last = conditional.draw(position, with_gradient=True)
+            momentum = momentum + kick * last.gradient
+        new_energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - last.correction
         taken = energy - new_energy > log_uniform(rng, len(noise))
-        for old, new in ((noise, position), (b, new_b), (h, new_h), (corrections, new_corrections)):
-            old[taken] = new[taken]
-        return b, h, corrections, int(taken.sum())
+        noise[taken] = position[taken]
+        for name, values in vars(last).items():
+            getattr(first, name)[taken] = values[taken]
+        return first, int(taken.sum())
 
 
 def _jump(
@@ -145,8 +147,8 @@ def _jump(
     new_values = np.zeros(count)
     for node, members in target.by_node(new_numbers):
         conditional = node.conditional(new_log_variances[members])
-        placed = conditional.place(_into_node(conditional, noise[members]))
-        new_values[members] = conditional.log_mass + conditional.correction(*placed)
+        own = _turned(noise[members], target.width, node.spectrum.from_common)
+        new_values[members] = conditional.log_mass + conditional.draw(own).correction
     log_ratio += target.log_node_weights(new_numbers) - target.log_node_weights(numbers)
     taken = log_ratio + new_values - values > log_uniform(rng, count)
     for old, new in (
@@ -157,17 +159,9 @@ def _jump(
         old[taken] = new[taken]
 
 
-def _into_node(conditional: Conditional, noise: np.ndarray) -> np.ndarray:
-    spectrum, width = conditional.spectrum, conditional.spectrum.design.shape[1]
-    rotated = (noise[:, width:] * np.sqrt(spectrum.weights)) @ spectrum.basis.T
-    return np.hstack([noise[:, :width], rotated])
-
-
-def _out_of_node(conditional: Conditional, noise: np.ndarray) -> np.ndarray:
-    spectrum, width = conditional.spectrum, conditional.spectrum.design.shape[1]
-    return np.hstack(
-        [noise[:, :width], noise[:, width:] @ spectrum.basis * np.sqrt(spectrum.weights)]
-    )
+def _turned(noise: np.ndarray, width: int, turn: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The coefficients' noise as it is, and h's rotated."""
+    return np.hstack([noise[:, :width], turn(noise[:, width:])])
 
 
 def warm_start(
@@ -187,7 +181,7 @@ def warm_start(
 def warm_hmc_start(target: KmrPosterior, rng: np.random.Generator, workers: Workers) -> Start:
     groups = groups_of(_HMC_CHAINS)
     numbers, log_variances = target.propose(groups[-1] + 1, rng)
-    noise = 0.5 * rng.standard_normal((len(numbers), target.width + target.rows))
+    noise = 0.5 * rng.standard_normal((len(numbers), target.noise_size))
     # A density of minus infinity makes the first jump certain, and so computes the real one.
     points = np.zeros((len(numbers), target.dimension + 2))
     points[:, target.width], points[:, -2], points[:, -1] = np.exp(log_variances), numbers, -np.inf

@@ -5,14 +5,16 @@ the speed of sampling.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # Its interpolate loads on first use, so that a GLM does not wait for it.
 from scipy import special
 
+from covey.models.kmr.conditional import Conditional, Sites
 from covey.models.kmr.model import Kmr
-from covey.models.kmr.spectrum import Conditional, Sites, Spectrum
+from covey.models.kmr.spectrum import spectrum_of
+from covey.runtime.workers import slices
 
 # sigma2_h is sought between the exponentials of these.
 LOG_VARIANCE_RANGE = (-40.0, 18.0)
@@ -21,6 +23,7 @@ _DEPTH = 14.0
 _ANCHOR_SPACING = 1.4
 _CELLS = 96
 _MOST_STEPS = 30
+_ROWS_PER_BLOCK = 1024
 _POINTS, _POINT_WEIGHTS = np.polynomial.hermite_e.hermegauss(8)
 _POINT_WEIGHTS /= _POINT_WEIGHTS.sum()
 
@@ -53,7 +56,7 @@ class Node:
         best = int(guess.bounds.argmax())
         curvatures = guess.curvatures[best]
         weights = np.maximum(curvatures, max(1e-6, 1e-8 * curvatures.max()))
-        self.spectrum, self.log_phi = Spectrum(model, log_phi, weights), log_phi
+        self.spectrum, self.log_phi = spectrum_of(model, log_phi, weights), log_phi
         strengths = guess.strengths / guess.strengths[best]
         pulls = guess.slopes + strengths[:, None] * weights * guess.means
         self.sites = self._sites(guess.anchors, strengths, pulls)
@@ -79,6 +82,8 @@ class Node:
         # For each cell of log sigma2_h; phi's uniform prior grows with phi on the log scale.
         self.log_masses = likelihood(self.middles) + model.prior.log_density(self.middles)
         self.log_masses += log_phi + math.log((high - low) / _CELLS)
+        self.sites = replace(self.sites, pulls=self.sites.pulls[:, :0].copy())
+        self.spectrum.shed()
 
     def sites_at(self, log_variances: np.ndarray) -> Sites:
         """Linear between the anchors, and constant beyond them."""
@@ -128,21 +133,27 @@ class Node:
         self.sites, self.fitted = sites, fitted
 
     def _assess(self, sites: Sites) -> Fitted:
-        model, conditional = self.spectrum.model, Conditional(self.spectrum, sites)
-        means, variances = conditional.marginals()
-        mismatch, rates = conditional.mismatch(means + _POINTS[:, None, None] * np.sqrt(variances))
+        spectrum, conditional = self.spectrum, Conditional(self.spectrum, sites)
+        model, count = spectrum.model, len(sites.strengths)
+        means, slopes, curvatures = np.empty((3, count, len(model.design)))
+        gain, misfit, wanted, given = np.zeros((4, count))
 
         def expected(values: np.ndarray) -> np.ndarray:
-            return (_POINT_WEIGHTS @ values.reshape(len(_POINTS), -1)).reshape(means.shape)
+            return (_POINT_WEIGHTS @ values.reshape(len(_POINTS), -1)).reshape(count, -1)
 
-        average, curvatures = expected(mismatch), model.trials * expected(rates * (1 - rates))
-        strengths = (variances * curvatures).sum(axis=1) / (variances @ self.spectrum.weights)
-        return Fitted(
-            sites.log_variances.copy(),
-            conditional.log_mass + average.sum(axis=1),
-            np.maximum(strengths, 1e-12),
-            means,
-            model.successes - model.trials * expected(rates),
-            curvatures,
-            expected(np.square(mismatch - average)).sum(axis=1),
-        )
+        for rows in slices(len(model.design), _ROWS_PER_BLOCK):
+            means[:, rows], variances = conditional.marginals(rows)
+            latent = means[:, rows] + _POINTS[:, None, None] * np.sqrt(variances)
+            mismatch, rates = model.likelihood(latent, rows)
+            bend = sites.strengths[:, None] * (0.5 * spectrum.weights[rows])
+            mismatch -= latent * (sites.pulls[:, rows] - bend * latent)
+            average, trials = expected(mismatch), model.trials[rows]
+            slopes[:, rows] = model.successes[rows] - trials * expected(rates)
+            curvatures[:, rows] = trials * expected(rates * (1 - rates))
+            gain += average.sum(axis=1)
+            misfit += expected(np.square(mismatch - average)).sum(axis=1)
+            wanted += (variances * curvatures[:, rows]).sum(axis=1)
+            given += variances @ spectrum.weights[rows]
+        bounds, strengths = conditional.log_mass + gain, np.maximum(wanted / given, 1e-12)
+        anchors = sites.log_variances.copy()
+        return Fitted(anchors, bounds, strengths, means, slopes, curvatures, misfit)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from covey.models.kmr.conditional import Draws
 from covey.models.kmr.grid import PhiGrid
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.node import Node
@@ -16,12 +17,17 @@ _VALUES_PER_BLOCK = 2**15
 
 
 class KmrPosterior:
-    """A point is the parameters (coefficients, sigma2_h, phi, h), then whatever a move needs."""
+    """A point is the parameters (coefficients, sigma2_h, phi, h), then whatever a move needs.
+
+    At low rank, h is at the knots.
+    """
 
     def __init__(self, model: Kmr, grid: PhiGrid) -> None:
         self.model, self.grid = model, grid
         self.rows, self.width = model.design.shape
-        self.dimension = self.width + 2 + self.rows
+        knots = model.places.knots
+        self.dimension = self.width + 2 + (self.rows if knots is None else len(knots))
+        self.noise_size = self.width + len(grid.nodes[0].spectrum.values)
         estimate = np.array([node.log_masses for node in grid.nodes])
         estimate += np.log(grid.weights)[:, None]
         self._estimate = special.log_softmax(estimate)
@@ -61,14 +67,14 @@ class KmrPosterior:
 
     def by_node(self, numbers: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
         """Each node, with blocks of the indices that name it."""
-        size = max(_VALUES_PER_BLOCK // self.rows, 128)
+        size = max(_VALUES_PER_BLOCK // self.noise_size, 128)
         for number, node in enumerate(self.grid.nodes):
             members = np.flatnonzero(numbers == number)
             yield from ((node, members[block]) for block in slices(len(members), size))
 
-    def write(self, points: np.ndarray, members: np.ndarray, b: np.ndarray, h: np.ndarray) -> None:
-        points[members, : self.width] = self.model.prior_mean + b @ self.model.basis.T
-        points[members, self.width + 2 : self.dimension] = h
+    def write(self, points: np.ndarray, members: np.ndarray, draws: Draws) -> None:
+        points[members, : self.width] = self.model.prior_mean + draws.b @ self.model.basis.T
+        points[members, self.width + 2 : self.dimension] = draws.effects
 
     def write_hyperparameters(
         self,

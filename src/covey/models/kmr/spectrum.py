@@ -1,11 +1,10 @@
-"""At one phi, the normal posterior that Gaussian stand-ins for the likelihood would give.
+"""The weighted kernel's eigendecomposition at one phi, dense or through knots.
 
-Row i's stand-in, or site, is `pull_i f - strength * weight_i f^2 / 2` in its latent value f. One
-eigendecomposition of the weighted kernel then serves every sigma2_h, strength and pull.
+In both, the kernel is `basis.T @ diag(values) @ basis`. The basis is orthonormal under the rows'
+`weights`, and spans the model's design, whose coordinates in it are `design`.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,16 +12,16 @@ from covey.gp.dense import correlations
 from covey.models.kmr.model import Kmr
 from covey.runtime.workers import slices
 
-_VALUES_PER_PRODUCT = 2**21
+_VALUES_PER_BLOCK = 2**16
+# As a share of the largest eigenvalue, what rounding can leave in a Gram matrix's smallest.
+_ROUNDING = 1e-13
 
 
-class Spectrum:
-    """The kernel is `basis.T @ diag(values) @ basis`, and `basis * weights` inverts `basis.T`."""
-
+class DenseSpectrum:
     def __init__(self, model: Kmr, log_phi: float, weights: np.ndarray) -> None:
-        self.model, self.log_phi, self.weights = model, log_phi, weights
+        self.model, self.weights = model, weights
         roots = np.sqrt(weights)
-        weighted = correlations(model.squares, math.exp(-2 * log_phi))
+        weighted = correlations(model.places.squares, math.exp(-2 * log_phi))
         weighted *= roots
         weighted *= roots[:, None]
         values, vectors = np.linalg.eigh(weighted)
@@ -30,85 +29,105 @@ class Spectrum:
         self.basis = np.divide(vectors.T, roots, out=weighted)
         self.design = self.basis @ (weights[:, None] * model.design)
 
+    def shed(self) -> None:
+        """Drop what sampling does not need."""
 
-@dataclass(frozen=True)
-class Sites:
-    """One set for each entry of `log_variances`. `rotated` is the pulls in a spectrum's basis."""
+    def effects(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates @ self.basis
 
-    log_variances: np.ndarray
-    strengths: np.ndarray
-    pulls: np.ndarray
-    rotated: np.ndarray
+    def likelihood(
+        self, b: np.ndarray, effects: np.ndarray, with_slopes: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each draw's log likelihood, and if asked its slopes along the basis."""
+        model = self.model
+        values, rates = model.likelihood(effects + b @ model.design.T)
+        slopes = (model.successes - model.trials * rates) @ self.basis.T if with_slopes else rates
+        return values.sum(axis=1), slopes
+
+    def from_common(self, noise: np.ndarray) -> np.ndarray:
+        """Rotate h's noise from coordinates that mean much the same at every phi."""
+        return (noise * np.sqrt(self.weights)) @ self.basis.T
+
+    def to_common(self, noise: np.ndarray) -> np.ndarray:
+        return noise @ self.basis * np.sqrt(self.weights)
 
 
-class Conditional:
-    """For each set of sites, the normal posterior of the coefficients and h.
+class KnotSpectrum:
+    """The basis ends with what the knots leave of the design, at eigenvalues of zero.
 
-    Its draws are made from standard normal `noise`: (sets, coefficients + rows).
+    Only fitting the sites needs it at the rows. Sampling makes the kernel again, block by block.
     """
 
-    def __init__(self, spectrum: Spectrum, sites: Sites) -> None:
-        self.spectrum, self.sites, design = spectrum, sites, spectrum.design
-        self._strengths = strengths = sites.strengths[:, None]
-        prior_variances = np.exp(sites.log_variances)[:, None] * spectrum.values
-        self._kept = 1 / (1 + strengths * prior_variances)
-        self._variances = prior_variances * self._kept
-        self._sds = np.sqrt(self._variances)
-        factor = np.linalg.cholesky(
-            _grams(strengths * self._kept, design) + np.eye(design.shape[1])
+    def __init__(self, model: Kmr, log_phi: float, weights: np.ndarray) -> None:
+        self.model, self.weights = model, weights
+        self._features = features = model.places.features(math.exp(-2 * log_phi))
+        rank, (rows, width) = len(features.knots), model.design.shape
+        self.basis, gram = np.empty((rank + width, rows)), np.zeros((rank + width,) * 2)
+        self.basis[rank:] = model.design.T
+        for block in features.blocks(rows):
+            self.basis[:rank, block] = features(model.places.points[block])
+            weighted = self.basis[:, block] * np.sqrt(weights[block])
+            gram += weighted @ weighted.T
+        # The weighted sum of the variance that the knots miss, for a sigma2_h of 1.
+        self.missed = max(weights.sum() - np.trace(gram[:rank, :rank]), 0)
+
+        values, self._vectors = _floored_eigh(gram[:rank, :rank], gram[:rank, :rank].trace())
+        self._to_features = self._vectors.T / np.sqrt(values)[:, None]
+        inside = self._to_features @ gram[:rank, rank:]
+        rest, turn = _floored_eigh(
+            gram[rank:, rank:] - inside.T @ inside, gram[rank:, rank:].trace()
         )
-        self._inverse = np.linalg.inv(factor)
-        self._centre = np.einsum("kij,kj->ki", self._inverse, (self._kept * sites.rotated) @ design)
-        # The log of the integral of the sites against the prior.
-        self.log_mass = spectrum.model.prior.log_density(sites.log_variances) + 0.5 * (
-            (np.log(self._kept) + self._variances * sites.rotated**2).sum(axis=1)
-            + (self._centre**2 - 2 * np.log(factor.diagonal(axis1=1, axis2=2))).sum(axis=1)
+        outside = turn.T / np.sqrt(rest)[:, None]
+        self._mixing = np.block(
+            [
+                [self._to_features, np.zeros((rank, width))],
+                [-outside @ inside.T @ self._to_features, outside],
+            ]
         )
+        for block in features.blocks(rows):
+            self.basis[:, block] = self._mixing @ self.basis[:, block]
+        self.values = np.append(values, np.zeros(width))
+        self.design = np.vstack([inside, outside * rest[:, None]])
 
-    def place(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The standardised coefficients b, and h."""
-        width, spectrum = self._centre.shape[1], self.spectrum
-        b = np.einsum("kji,kj->ki", self._inverse, self._centre + noise[:, :width])
-        left = self.sites.rotated - self._strengths * (b @ spectrum.design.T)
-        return b, (self._variances * left + self._sds * noise[:, width:]) @ spectrum.basis
+    def shed(self) -> None:
+        del self.basis, self.weights
 
-    def marginals(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of each row's latent value."""
-        spectrum, (count, width) = self.spectrum, self._centre.shape
-        b, h = self.place(np.zeros((count, width + len(spectrum.values))))
-        by_b = self._inverse @ (self._kept[:, None, :] * spectrum.design.T)
-        by_b = (by_b.reshape(count * width, -1) @ spectrum.basis).reshape(by_b.shape)
-        variances = self._variances @ np.square(spectrum.basis) + np.square(by_b).sum(axis=1)
-        return h + b @ spectrum.model.design.T, variances
+    def effects(self, coordinates: np.ndarray) -> np.ndarray:
+        """h at the knots."""
+        return coordinates[:, : len(self._vectors)] @ self._to_features @ self._features.root.T
 
-    def mismatch(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Row by row, the true log likelihood less the sites'; and the probability of success."""
-        values, rates = self.spectrum.model.likelihood(latent)
-        bend = self._strengths * (0.5 * self.spectrum.weights)
-        return values - latent * (self.sites.pulls - bend * latent), rates
-
-    def correction(self, b: np.ndarray, h: np.ndarray) -> np.ndarray:
-        """The true posterior of the noise is standard normal times exp(log_mass + this)."""
-        return self.mismatch(h + b @ self.spectrum.model.design.T)[0].sum(axis=1)
-
-    def correction_and_gradient(
-        self, b: np.ndarray, h: np.ndarray
+    def likelihood(
+        self, b: np.ndarray, effects: np.ndarray, with_slopes: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient is in the noise."""
-        spectrum, model = self.spectrum, self.spectrum.model
-        latent = h + b @ model.design.T
-        values, rates = self.mismatch(latent)
-        slopes = model.successes - model.trials * rates - self.sites.pulls
-        slopes = (slopes + self._strengths * spectrum.weights * latent) @ spectrum.basis.T
-        in_b = np.einsum("kij,kj->ki", self._inverse, (self._kept * slopes) @ spectrum.design)
-        return values.sum(axis=1), np.hstack([in_b, self._sds * slopes])
+        model, features, rank = self.model, self._features, len(self._vectors)
+        weights = np.hstack([features.weights(effects), b])
+        totals, slopes = np.zeros(len(b)), np.zeros(weights.shape)
+        for rows in slices(len(model.design), max(_VALUES_PER_BLOCK // max(len(b), rank), 256)):
+            columns = np.vstack([features.kernel(model.places.points[rows]), model.design[rows].T])
+            values, rates = model.likelihood(weights @ columns, rows)
+            totals += values.sum(axis=1)
+            if with_slopes:
+                slopes += (model.successes[rows] - model.trials[rows] * rates) @ columns.T
+        slopes[:, :rank] = slopes[:, :rank] @ features.whitening.T
+        return totals, slopes @ self._mixing.T
+
+    def from_common(self, noise: np.ndarray) -> np.ndarray:
+        rank = len(self._vectors)
+        return np.hstack([noise[:, :rank] @ self._vectors, noise[:, rank:]])
+
+    def to_common(self, noise: np.ndarray) -> np.ndarray:
+        rank = len(self._vectors)
+        return np.hstack([noise[:, :rank] @ self._vectors.T, noise[:, rank:]])
 
 
-def _grams(weights: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """design' diag(w) design for each row w of `weights`."""
-    rows, width = design.shape
-    if rows * width**2 <= _VALUES_PER_PRODUCT:
-        products = (design[:, :, None] * design[:, None, :]).reshape(rows, -1)
-        return (weights @ products).reshape(-1, width, width)
-    blocks = slices(len(weights), max(1, _VALUES_PER_PRODUCT // design.size))
-    return np.concatenate([weights[block, None, :] * design.T @ design for block in blocks])
+def _floored_eigh(gram: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """A raised eigenvalue only shortens its row of the basis, which leaves the kernel as it was."""
+    values, vectors = np.linalg.eigh(gram)
+    return np.maximum(values, _ROUNDING * size + 1e-300), vectors
+
+
+Spectrum = DenseSpectrum | KnotSpectrum
+
+
+def spectrum_of(model: Kmr, log_phi: float, weights: np.ndarray) -> Spectrum:
+    return (DenseSpectrum if model.places.knots is None else KnotSpectrum)(model, log_phi, weights)

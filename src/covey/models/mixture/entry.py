@@ -10,14 +10,13 @@ from covey.errors import check_count
 from covey.families.family import Family, as_family
 from covey.formula.design import build_design
 from covey.gp.dense import check_dense_size
+from covey.gp.knots import MOST_FEATURES, MOST_RANK, checked_rank
 from covey.models.mixture.fit import MixtureFit, record_of
 from covey.models.mixture.inputs import check_inputs, exposure_matrix, exposure_names, problem_of
 from covey.models.mixture.job import Job
 from covey.models.mixture.priors import prior_fields, selection_groups
 from covey.models.mixture.problem import Units
 from covey.models.mixture.running import Checkpoint, run_jobs
-from covey.models.mixture.surrogates import MOST_FEATURES
-from covey.models.mixture.tuning import MOST_RANK
 from covey.priors.coefficients import explicit_prior
 from covey.results.describing import default_prior_of, outcome_of, regression_options
 from covey.results.fit import warn_unless_converged
@@ -95,7 +94,8 @@ def kmr_mixture(
         check_count("ess", ess),
         check_count("chains", chains, 2),
     )
-    rank = _checked_options(id, rank, chains, executor)
+    _check_options(id, chains, executor)
+    rank = checked_rank(rank)
     members, is_gaussian = selection_groups(exposures, varsel, groups), family.name == "gaussian"
     options: dict[str, Any] = {
         "exposures": exposures,
@@ -161,7 +161,7 @@ def kmr_mixture(
     return fit
 
 
-def _checked_options(id: Any, rank: Any, chains: int, executor: Any) -> int | str | None:
+def _check_options(id: Any, chains: int, executor: Any) -> None:
     if not (id is None or isinstance(id, str)):
         raise TypeError("id must be the name of a column of the data.")
     if chains > _MOST_CHAINS:
@@ -172,11 +172,6 @@ def _checked_options(id: Any, rank: Any, chains: int, executor: Any) -> int | st
         raise TypeError(
             "executor must be a concurrent.futures executor. For Dask, pass client.get_executor()."
         )
-    if rank is None or (isinstance(rank, str) and rank == "auto"):
-        return rank
-    if isinstance(rank, str) or check_count("rank", rank, 2) > MOST_RANK:
-        raise ValueError(f"rank must be 'auto' or a number up to {MOST_RANK:,}, not {rank!r}.")
-    return int(rank)
 
 
 def _check_size(rows: int, width: int, rank: Any, is_gaussian: bool, settings: Settings) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from covey.gp.dense import check_dense_size
+from covey.gp.knots import describe_rank, error_notes
 from covey.models.mixture import leaving_out
 from covey.models.mixture.chain import FAILURES
 from covey.models.mixture.inputs import exposure_matrix, problem_of
@@ -19,7 +20,7 @@ from covey.models.mixture.problem import Units
 from covey.models.mixture.risks import RiskSummaries
 from covey.models.mixture.running import run_jobs
 from covey.models.mixture.surface import Surface
-from covey.models.mixture.tuning import RANK_ERROR_BOUND, rank_errors, witnesses_among
+from covey.models.mixture.tuning import rank_errors, witnesses_among
 from covey.priors.coefficients import NormalPrior
 from covey.results.describing import prior_arrays
 from covey.results.extending import extension_settings
@@ -50,10 +51,7 @@ def record_of(
         thetas = draws[:, first : first + problem.points.shape[1] + 2]
         thetas = witnesses_among(thetas, job.tuning.table.variances)
         error = float(rank_errors(problem, knots, thetas, job.states[0].latent)[-1])
-        if error > RANK_ERROR_BOUND:
-            notes.append(
-                f"The rank's error is over {RANK_ERROR_BOUND:g}. Check a higher rank for changes."
-            )
+        notes += error_notes(error)
     options = options | {
         "job": header,
         "notes": notes,
@@ -248,8 +246,7 @@ class MixtureFit(RiskSummaries):
             added.append(("Clusters", f"a random intercept for each {options['id']}"))
         if self.rank:
             worst = max(part.options["rank_error"] for part in self._record.parts or [self._record])
-            error = f"the variance left out sums to {worst:.2g} of one row's noise"
-            added.append(("Low rank", f"an approximation on {self.rank} knots; {error}"))
+            added.append(("Low rank", describe_rank(self.rank, worst)))
         facts[1:1] = added
         facts += [("", line) for line in describe(options["mixture_prior"])]
         return (

@@ -6,15 +6,13 @@ import numpy as np
 
 from covey.compiled.selection import MOVES
 from covey.compiled.surrogate import surrogate_loop
-from covey.gp.knots import choose_knots
+from covey.gp.knots import MOST_FEATURES, choose_knots
 from covey.models.mixture.chain import Tuning, factorise, skeleton_of, surrogate_of
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.problem import Problem, Responses
 from covey.models.mixture.sketch import Sketch
 from covey.runtime.seeds import generator
 
-# A binary model of low rank keeps up to three sets of features for each running chain.
-MOST_FEATURES = 250_000_000
 _RANKS = (8, 12, 18, 26, 36, 50, 70, 100, 140, 200)
 _SKELETON_POINTS_PER_KNOT = (1.5, 2, 3)
 # An sd of the surrogate's error below this gets about three in four of its runs accepted.

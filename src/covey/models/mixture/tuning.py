@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.selection import MOVES, ProposalTable
-from covey.gp.knots import Features, choose_knots
+from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots
 from covey.models.mixture.chain import (
     CORRECTIONS,
     State,
@@ -18,9 +18,6 @@ from covey.models.mixture.surrogates import with_surrogate
 from covey.runtime.seeds import generator
 
 CHAINS_KEY = 7
-MOST_RANK = 1000
-# The most that rank="auto" leaves out: h's missed variance, summed over rows, over the noise's.
-RANK_ERROR_BOUND = 1.0
 _FIRST_RANK = 48
 _WITNESSES = 12
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
@@ -101,7 +98,7 @@ def retuned(
     if rank is not None:
         knots = _model_knots(problem, rates, witnesses[::2], latent, rank, len(tuning.model_knots))
         tuning = replace(tuning, model_knots=knots)
-    busy = _unsettled(thetas) + np.count_nonzero(thetas[:, :-2]) // len(thetas) // 2 + 2
+    busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
     responses, refused = problem.responses(latent), is_often_refused(tally)
     return with_surrogate(problem, tuning, rates, witnesses, responses, busy, refused)
 

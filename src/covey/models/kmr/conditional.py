@@ -1,0 +1,106 @@
+"""At one phi, the normal posterior that Gaussian stand-ins for the likelihood would give.
+
+Row i's stand-in, or site, is `pull_i f - strength * weight_i f^2 / 2` in its latent value f. One
+spectrum of the weighted kernel then serves every sigma2_h, strength and pull.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.models.kmr.spectrum import Spectrum
+from covey.runtime.workers import slices
+
+_VALUES_PER_PRODUCT = 2**21
+
+
+@dataclass(frozen=True)
+class Sites:
+    """One set for each entry of `log_variances`.
+
+    `rotated` is the pulls in a spectrum's basis, which is all that sampling needs of them.
+    """
+
+    log_variances: np.ndarray
+    strengths: np.ndarray
+    pulls: np.ndarray
+    rotated: np.ndarray
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The noise's posterior is standard normal times exp(log_mass + `correction`).
+
+    `effects` is h at the rows, or at the knots. `gradient` is the correction's, in the noise.
+    """
+
+    b: np.ndarray
+    effects: np.ndarray
+    correction: np.ndarray
+    gradient: np.ndarray
+
+
+class Conditional:
+    """For each set of sites, the normal posterior of the coefficients and h.
+
+    Its draws are made from standard normal `noise`: (sets, coefficients + eigenvalues).
+    """
+
+    def __init__(self, spectrum: Spectrum, sites: Sites) -> None:
+        self.spectrum, self.sites, design = spectrum, sites, spectrum.design
+        self._strengths = strengths = sites.strengths[:, None]
+        prior_variances = np.exp(sites.log_variances)[:, None] * spectrum.values
+        self._kept = 1 / (1 + strengths * prior_variances)
+        self._variances = prior_variances * self._kept
+        self._sds = np.sqrt(self._variances)
+        factor = np.linalg.cholesky(
+            _grams(strengths * self._kept, design) + np.eye(design.shape[1])
+        )
+        self._inverse = np.linalg.inv(factor)
+        self._centre = np.einsum("kij,kj->ki", self._inverse, (self._kept * sites.rotated) @ design)
+        # The log of the integral of the sites against the prior.
+        self.log_mass = spectrum.model.prior.log_density(sites.log_variances) + 0.5 * (
+            (np.log(self._kept) + self._variances * sites.rotated**2).sum(axis=1)
+            + (self._centre**2 - 2 * np.log(factor.diagonal(axis1=1, axis2=2))).sum(axis=1)
+        )
+
+    def place(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standardised coefficients b, and h's coordinates in the spectrum's basis."""
+        width = self._centre.shape[1]
+        b = np.einsum("kji,kj->ki", self._inverse, self._centre + noise[:, :width])
+        left = self.sites.rotated - self._strengths * (b @ self.spectrum.design.T)
+        return b, self._variances * left + self._sds * noise[:, width:]
+
+    def marginals(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of these rows' latent values."""
+        spectrum, (count, width) = self.spectrum, self._centre.shape
+        b, coordinates = self.place(np.zeros((count, width + len(spectrum.values))))
+        basis = spectrum.basis[:, rows]
+        by_b = self._inverse @ (self._kept[:, None, :] * spectrum.design.T)
+        by_b = (by_b.reshape(count * width, -1) @ basis).reshape(count, width, -1)
+        variances = self._variances @ np.square(basis) + np.square(by_b).sum(axis=1)
+        return coordinates @ basis + b @ spectrum.model.design[rows].T, variances
+
+    def draw(self, noise: np.ndarray, with_gradient: bool = False) -> Draws:
+        spectrum, rotated = self.spectrum, self.sites.rotated
+        b, coordinates = self.place(noise)
+        effects = spectrum.effects(coordinates)
+        values, slopes = spectrum.likelihood(b, effects, with_gradient)
+        # The sites are taken in the basis, as in log_mass, so that the two cancel exactly.
+        latent = coordinates + b @ spectrum.design.T
+        values -= (latent * (rotated - 0.5 * self._strengths * latent)).sum(axis=1)
+        if not with_gradient:
+            return Draws(b, effects, values, noise[:, :0])
+        slopes += self._strengths * latent - rotated
+        in_b = np.einsum("kij,kj->ki", self._inverse, (self._kept * slopes) @ spectrum.design)
+        return Draws(b, effects, values, np.hstack([in_b, self._sds * slopes]))
+
+
+def _grams(weights: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """design' diag(w) design for each row w of `weights`."""
+    rows, width = design.shape
+    if rows * width**2 <= _VALUES_PER_PRODUCT:
+        products = (design[:, :, None] * design[:, None, :]).reshape(rows, -1)
+        return (weights @ products).reshape(-1, width, width)
+    blocks = slices(len(weights), max(1, _VALUES_PER_PRODUCT // design.size))
+    return np.concatenate([weights[block, None, :] * design.T @ design for block in blocks])
