@@ -7,7 +7,7 @@ from scipy import stats
 
 import covey
 from covey.compiled.latents import draw_polya_gamma, draw_utilities
-from covey.models.mixture import chain, job, surrogates, tuning
+from covey.models.mixture import job, surrogates, tuning, walker
 from covey.models.mixture.sketch import Sketch
 
 EXPOSURES = ["a", "b", "c"]
@@ -111,12 +111,12 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
     monkeypatch.setattr(tuning, "with_surrogate", one_knot)
     monkeypatch.setattr(job, "DRAWS_PER_ESS", 25)
     assert worst_error("gaussian", False) < 4
-    right = chain._Chain._offer
+    right = walker.Walker._offer
 
     def uncorrected(self, theta, log_ratio, row, rng):
-        right(self, theta, 0.0 if row == chain.CORRECTIONS else log_ratio, row, rng)
+        right(self, theta, 0.0 if row == walker.CORRECTIONS else log_ratio, row, rng)
 
-    monkeypatch.setattr(chain._Chain, "_offer", uncorrected)
+    monkeypatch.setattr(walker.Walker, "_offer", uncorrected)
     assert worst_error("gaussian", False) > 5
 
 
@@ -131,12 +131,7 @@ def test_a_poor_sketch_is_corrected_and_must_be(kind, monkeypatch):
     assert worst_error(kind, kind != "logit", rank=6, threads=1) < 4
     if kind == "gaussian":
         right = Sketch.walk
-
-        def wrong_sign(*given):
-            theta, rise = right(*given)
-            return theta, -rise
-
-        monkeypatch.setattr(Sketch, "walk", wrong_sign)
+        monkeypatch.setattr(Sketch, "walk", lambda *given: -right(*given))
         assert worst_error(kind, False, rank=6, threads=1) > 5
 
 
@@ -163,8 +158,8 @@ def test_a_poor_sketch_is_corrected_and_must_be(kind, monkeypatch):
     ],
 )
 def test_with_the_likelihood_switched_off_it_returns_the_prior(options, slab, chances, monkeypatch):
-    monkeypatch.setattr(chain.Marginal, "log_weight", lambda *_: 0.0)
-    monkeypatch.setattr(chain.Marginal, "log_density", lambda *_: 0.0)
+    monkeypatch.setattr(walker.Marginal, "log_weight", lambda *_: 0.0)
+    monkeypatch.setattr(walker.Marginal, "log_density", lambda *_: 0.0)
     monkeypatch.setattr(surrogates, "_RANKS", ())
     table = table_of(8, np.random.default_rng(2))
     fit = covey.kmr_mixture(

@@ -24,6 +24,7 @@ class Surrogate(NamedTuple):
     `features` is (knots + coefficients + 1, rows): room for the kernel, then the design and the
     response, times `roots`, the square roots of the rows' weights. `fixed` is the Gram matrix of
     those last ones. `noise` is sigma2's shape and its prior's scale, which is 0 if sigma2 is 1.
+    `held` is lambda_id where that is not to move, and theta has a 0 for it.
     """
 
     points: np.ndarray
@@ -35,6 +36,7 @@ class Surrogate(NamedTuple):
     starts: np.ndarray
     noise: np.ndarray
     rows: int
+    held: float
 
 
 @called
@@ -78,7 +80,7 @@ def _explained(factor: np.ndarray, gram: np.ndarray) -> float:
 @called
 def _log_density(data: Surrogate, theta: np.ndarray) -> float:
     """With the coefficients and sigma2 integrated out, under conjugate stand-in priors."""
-    rates, variance, cluster_variance = theta[:-2], theta[-2], theta[-1]
+    rates, variance, cluster_variance = theta[:-2], theta[-2], theta[-1] + data.held
     knots, size, features, roots = len(data.knots), len(data.features), data.features, data.roots
     fill_kernel(data.points, roots, data.knots, rates, features)
     across = np.dot(features[:knots], features.T)

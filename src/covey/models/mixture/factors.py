@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 
 from covey.compiled.kernels import kernel
 from covey.gp.knots import Features
-from covey.models.mixture.problem import Problem, Responses
+from covey.models.mixture.problem import Predictor, Problem, Responses
 
 # Added to K's diagonal, so that a draw from the prior can be made by Cholesky.
 _NUGGET = 1e-10
@@ -27,7 +27,7 @@ class DenseFactor:
         matrix = kernel(problem.points, problem.points, theta[:-2], theta[-2] * roots)
         if problem.has_clusters:
             matrix += np.equal.outer(problem.clusters, problem.clusters) * (theta[-1] * roots)
-        if problem.link == "logit":
+        if (roots != 1).any():
             matrix *= roots[:, None]
         np.einsum("ii->i", matrix)[:] += 1 + _NUGGET * theta[-2] * roots**2
         self._lower = np.linalg.cholesky(matrix.T)
@@ -57,17 +57,14 @@ class DenseFactor:
         other.responses = responses
         return other
 
-    def draw_knots(self, b: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
-        return np.zeros(0)
-
     @functools.cached_property
     def _prior_root(self) -> np.ndarray:
         correlation = kernel(self.problem.points, self.problem.points, self.theta[:-2])
         np.einsum("ii->i", correlation)[:] += _NUGGET
         return math.sqrt(self.theta[-2]) * np.linalg.cholesky(correlation.T)
 
-    def draw_predictor(self, b: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """design @ b + h + u, by correcting a draw from the prior. For a sigma2 of 1."""
+    def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:
+        """By correcting a draw from the prior, for a sigma2 of 1. Here h includes u."""
         problem, roots = self.problem, self.responses.roots
         effects, noise = (
             self._prior_root @ rng.standard_normal(len(roots)),
@@ -79,7 +76,7 @@ class DenseFactor:
                 * rng.standard_normal(len(problem.starts))[problem.clusters]
             )
         noise += self.solve(self.residuals(b) - roots * effects - noise)
-        return (self.responses.scaled - noise) / np.where(roots > 0, roots, 1)
+        return (self.responses.scaled - noise) / np.where(roots > 0, roots, 1), np.zeros(0)
 
 
 def eliminated(
@@ -185,15 +182,15 @@ class LowRankFactor:
         centre += sigma * rng.standard_normal(len(centre))
         return linalg.solve_triangular(self._lower, centre, trans=1, lower=True, check_finite=False)
 
-    def draw_predictor(self, b: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        problem, roots = self.problem, self.responses.roots
+    def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:
+        problem, roots, a = self.problem, self.responses.roots, self.draw_knots(b, 1.0, rng)
         h = np.concatenate([a @ values for _, values in self._kept]) / np.where(roots > 0, roots, 1)
         predictor = problem.design @ b + h
         if not problem.has_clusters:
-            return predictor
+            return predictor, np.zeros(0)
         totals = np.bincount(problem.clusters, roots * (self.responses.scaled - roots * predictor))
         noise = np.sqrt(self._shrinkage) * rng.standard_normal(len(totals))
-        return predictor + (self._shrinkage * totals + noise)[problem.clusters]
+        return predictor, self._shrinkage * totals + noise
 
 
 Factor = DenseFactor | LowRankFactor

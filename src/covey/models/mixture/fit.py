@@ -12,7 +12,6 @@ import pandas as pd
 from covey.gp.dense import check_dense_size
 from covey.gp.knots import describe_rank, error_notes
 from covey.models.mixture import leaving_out
-from covey.models.mixture.chain import FAILURES
 from covey.models.mixture.inputs import exposure_matrix, problem_of
 from covey.models.mixture.job import SAMPLING, Job, reported_path
 from covey.models.mixture.priors import describe
@@ -20,7 +19,8 @@ from covey.models.mixture.problem import Units
 from covey.models.mixture.risks import RiskSummaries
 from covey.models.mixture.running import run_jobs
 from covey.models.mixture.surface import Surface
-from covey.models.mixture.tuning import rank_errors, witnesses_among
+from covey.models.mixture.tuning import rank_errors, row_weights, witnesses_among
+from covey.models.mixture.walker import FAILURES
 from covey.priors.coefficients import NormalPrior
 from covey.results.describing import prior_arrays
 from covey.results.extending import extension_settings
@@ -50,7 +50,8 @@ def record_of(
         first, draws = problem.design.shape[1] + 1, job.path.reshape(-1, job.path.shape[2])
         thetas = draws[:, first : first + problem.points.shape[1] + 2]
         thetas = witnesses_among(thetas, job.tuning.table.variances)
-        error = float(rank_errors(problem, knots, thetas, job.states[0].latent)[-1])
+        weights = row_weights(problem, job.tuning, job.states[0])
+        error = float(rank_errors(problem, knots, thetas, weights)[-1])
         notes += error_notes(error)
     options = options | {
         "job": header,

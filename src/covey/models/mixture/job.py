@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from covey.compiled.selection import ProposalTable
-from covey.models.mixture.chain import CORRECTIONS, FAILURES, State, Tuning
+from covey.models.mixture.chain import STAND_INS
 from covey.models.mixture.problem import Problem
+from covey.models.mixture.sites import Sites
+from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.tuning import (
     CHAINS_KEY,
     first_state,
@@ -16,6 +18,7 @@ from covey.models.mixture.tuning import (
     is_often_refused,
     retuned,
 )
+from covey.models.mixture.walker import CORRECTIONS
 from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import Diagnostics, diagnose, mean_ess
@@ -42,7 +45,7 @@ class Job:
     stage: int = 0
     target: int = _WARM_UP[0]
     path: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
-    tally: np.ndarray = field(default_factory=lambda: np.zeros((FAILURES + 1, 2), dtype=np.int64))
+    tally: np.ndarray = field(default_factory=lambda: np.zeros((STAND_INS + 1, 2), dtype=np.int64))
     may_discard: bool = True
 
     @classmethod
@@ -68,8 +71,9 @@ class Job:
 
     def _end_stage(self, workers: Workers) -> None:
         before, self.stage = self.tuning, self.stage + 1
-        latent = self.states[0].latent
-        self.tuning = retuned(self.problem, self.tuning, self.path, self.tally, latent, self.rank)
+        self.tuning = retuned(
+            self.problem, self.tuning, self.path, self.tally, self.states, self.rank
+        )
         self.target = _WARM_UP[min(self.stage, len(_WARM_UP) - 1)]
         if self.stage >= len(_WARM_UP):
             r_hat = self.convergence(workers).diagnostics.r_hat
@@ -122,7 +126,8 @@ class Job:
         tried, accepted = (
             self.tally[CORRECTIONS] if corrected else self.tally[:CORRECTIONS].sum(axis=0)
         )
-        return float(accepted / max(tried, 1))
+        moves, kept = self.tally[STAND_INS]
+        return float(accepted / max(tried, 1) * (kept / moves if moves else 1))
 
     def packed(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """All but the problem and the path, for a checkpoint or a saved fit."""
@@ -138,6 +143,7 @@ class Job:
         }
         arrays = tuning.table._asdict() | {"tally": self.tally}
         arrays |= {"surrogate_knots": tuning.surrogate_knots, "model_knots": tuning.model_knots}
+        arrays |= {"site_centre": tuning.sites.centre, "site_weights": tuning.sites.weights}
         arrays["sketch_rates"] = tuning.sketch_rates
         for name in ("theta", "sigma2", "latent"):
             arrays[f"last_{name}"] = np.array([getattr(state, name) for state in self.states])
@@ -151,14 +157,20 @@ class Job:
         arrays: dict[str, np.ndarray],
         path: np.ndarray,
     ) -> "Job":
+        if "sketch_rates" not in arrays:  # Format 2 had neither a sketch nor sites.
+            arrays = arrays | dict.fromkeys(
+                ("sketch_rates", "site_centre", "site_weights"), np.zeros(0)
+            )
+            arrays["tally"] = np.vstack([arrays["tally"], [0, 0]])
         table = ProposalTable(*(np.array(arrays[name]) for name in ProposalTable._fields))
         tuning = Tuning(
             table,
             arrays["surrogate_knots"],
-            arrays.get("sketch_rates", np.zeros(0)),  # Format 2 had none.
+            arrays["sketch_rates"],
             arrays["model_knots"],
             header["steps"],
             header["sigma2"],
+            Sites(arrays["site_centre"], arrays["site_weights"]),
         )
         last = zip(arrays["last_theta"], arrays["last_sigma2"], arrays["last_latent"], strict=True)
         states = [

@@ -10,6 +10,9 @@ from covey.compiled.selection import PriorTable
 from covey.families.outcome import Outcome
 from covey.priors.coefficients import NormalPrior
 
+# A draw's design @ b + h at each row, and its clusters' intercepts.
+Predictor = tuple[np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Units:

@@ -34,22 +34,21 @@ class Sketch:
 
     def walk(
         self,
-        start: np.ndarray,
+        theta: np.ndarray,
         table: ProposalTable,
         steps: int,
         rng: np.random.Generator,
         tally: np.ndarray,
-    ) -> tuple[np.ndarray, float]:
-        """Reversible steps that hold lambda_id. Returns their end, and the rise in log density."""
-        theta, found = np.append(start[:-1], 0), np.zeros(2)
+    ) -> float:
+        """Reversible steps on `theta`, in place. Returns the rise in log density."""
         first = value = self.log_density(theta)
         for _ in range(steps * (first > -math.inf)):
-            proposed = theta.copy()
+            proposed, found = theta.copy(), np.zeros(2)
             proposal_loop()(self._problem.prior, table, proposed, rng, found)
             if found[1] > -math.inf:
                 new = self.log_density(proposed)
                 accepted = new - value + found[1] > -rng.standard_exponential()
                 tally[int(found[0])] += 1, accepted
                 if accepted:
-                    theta, value = proposed, new
-        return np.append(theta[:-1], start[-1]), value - first
+                    theta[:], value = proposed, new
+        return value - first

@@ -7,10 +7,11 @@ import numpy as np
 from covey.compiled.selection import MOVES
 from covey.compiled.surrogate import surrogate_loop
 from covey.gp.knots import MOST_FEATURES, choose_knots
-from covey.models.mixture.chain import Tuning, factorise, skeleton_of, surrogate_of
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.problem import Problem, Responses
 from covey.models.mixture.sketch import Sketch
+from covey.models.mixture.state import Tuning
+from covey.models.mixture.walker import factorise, skeleton_of, surrogate_of
 from covey.runtime.seeds import generator
 
 _RANKS = (8, 12, 18, 26, 36, 50, 70, 100, 140, 200)

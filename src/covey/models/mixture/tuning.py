@@ -6,20 +6,19 @@ import numpy as np
 
 from covey.compiled.selection import MOVES, ProposalTable
 from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots
-from covey.models.mixture.chain import (
-    CORRECTIONS,
-    State,
-    Tuning,
-    draw_latent,
-)
+from covey.models.mixture.chain import draw_latent, predictors
 from covey.models.mixture.priors import slab_quantiles
-from covey.models.mixture.problem import Problem
+from covey.models.mixture.problem import Problem, Responses
+from covey.models.mixture.sites import NO_SITES, StandIn, fitted_sites
+from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.surrogates import with_surrogate
+from covey.models.mixture.walker import CORRECTIONS
 from covey.runtime.seeds import generator
 
 CHAINS_KEY = 7
 _FIRST_RANK = 48
 _WITNESSES = 12
+_PREDICTORS = 20
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
 
 
@@ -78,10 +77,10 @@ def retuned(
     tuning: Tuning,
     path: np.ndarray,
     tally: np.ndarray,
-    latent: np.ndarray,
+    states: list[State],
     rank: int | str | None,
 ) -> Tuning:
-    """From the later part of a stage's `path`. `latent` is one chain's."""
+    """From the later part of a stage's `path`, and the `states` at its end."""
     width = problem.design.shape[1]
     draws = path[len(path) // 3 :].reshape(-1, path.shape[2])
     thetas = draws[:, width + 1 : width + 3 + problem.points.shape[1]]
@@ -95,12 +94,34 @@ def retuned(
         thetas[:, :-2], 1 / tuning.table.variances
     ).mean(axis=0)
     rates += 1e-3 * _smooth_rates(problem)
+    tuning, responses = _with_sites(problem, tuning, states)
     if rank is not None:
-        knots = _model_knots(problem, rates, witnesses[::2], latent, rank, len(tuning.model_knots))
+        weights, now = row_weights(problem, tuning, states[0]), len(tuning.model_knots)
+        knots = _model_knots(problem, rates, witnesses[::2], weights, rank, now)
         tuning = replace(tuning, model_knots=knots)
     busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
-    responses, refused = problem.responses(latent), is_often_refused(tally)
+    refused = is_often_refused(tally)
     return with_surrogate(problem, tuning, rates, witnesses, responses, busy, refused)
+
+
+def _with_sites(problem: Problem, tuning: Tuning, states: list[State]) -> tuple[Tuning, Responses]:
+    """Also responses like those that the surrogate will meet."""
+    first, sites = states[0], NO_SITES
+    # Under sites lambda_id is held, and only at low rank has it cheap steps of its own.
+    if not problem.is_gaussian and (len(tuning.model_knots) or not problem.has_clusters):
+        count = -(-_PREDICTORS // len(states))
+        draws = [draw for state in states for draw in predictors(problem, tuning, state, count)]
+        sites = fitted_sites(problem, draws, first.theta[-1])
+    responses = problem.responses(first.latent)
+    if len(sites.weights):
+        responses = StandIn(problem, sites, first.theta[-1], draws[0]).responses
+    return replace(tuning, sites=sites), responses
+
+
+def row_weights(problem: Problem, tuning: Tuning, state: State) -> np.ndarray:
+    """The precision of each row's noise, relative to sigma2."""
+    weights = tuning.sites.weights
+    return weights if len(weights) else problem.responses(state.latent).roots ** 2
 
 
 def _unsettled(thetas: np.ndarray) -> int:
@@ -141,10 +162,9 @@ def witnesses_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
 
 
 def rank_errors(
-    problem: Problem, knots: np.ndarray, thetas: np.ndarray, latent: np.ndarray
+    problem: Problem, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """For the first 1, 2, ... knots: the median over `thetas` of what `RANK_ERROR_BOUND` bounds."""
-    weights = problem.responses(latent).roots ** 2
     return np.median(
         [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas], axis=0
     )
@@ -154,7 +174,7 @@ def _model_knots(
     problem: Problem,
     rates: np.ndarray,
     thetas: np.ndarray,
-    latent: np.ndarray,
+    weights: np.ndarray,
     rank: int | str,
     now: int,
 ) -> np.ndarray:
@@ -164,5 +184,5 @@ def _model_knots(
         )
     knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
-    enough = rank_errors(problem, knots, thetas, latent) < 0.5 * RANK_ERROR_BOUND
+    enough = rank_errors(problem, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
     return knots[: max(int(enough.argmax()) + 1, 24)] if enough.any() else knots

@@ -1,0 +1,174 @@
+"""Metropolis steps in theta given Gaussian responses, with all else but sigma2 integrated out."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from covey.compiled.kernels import padded
+from covey.compiled.selection import MOVES, proposal_loop
+from covey.compiled.surrogate import Surrogate, surrogate_loop
+from covey.models.mixture.factors import DenseFactor, Factor, LowRankFactor
+from covey.models.mixture.marginal import Marginal
+from covey.models.mixture.problem import Predictor, Problem, Responses
+from covey.models.mixture.sketch import Sketch
+from covey.models.mixture.state import Tuning
+
+# A tally has a row for each move, then these, and counts attempts and acceptances.
+CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
+
+
+def factorise(problem: Problem, tuning: Tuning, theta: np.ndarray, responses: Responses) -> Factor:
+    if len(tuning.model_knots):
+        return LowRankFactor(problem, theta, responses, tuning.model_knots)
+    return DenseFactor(problem, theta, responses)
+
+
+def surrogate_of(
+    problem: Problem, knots: np.ndarray, responses: Responses, sigma2: float, held: float = 0.0
+) -> Surrogate:
+    fixed = padded(np.vstack([problem.design.T * responses.roots / sigma2**0.5, responses.scaled]))
+    features = np.vstack([np.zeros((len(knots), fixed.shape[1])), fixed])
+    arrays = (
+        padded(problem.points.T),
+        padded(responses.roots),
+        knots.copy(),
+        padded(knots.T),
+        features,
+    )
+    return Surrogate(
+        *arrays,
+        fixed @ fixed.T,
+        problem.starts.copy(),
+        problem.noise_given(sigma2),
+        len(problem.y),
+        held,
+    )
+
+
+def skeleton_of(
+    problem: Problem, tuning: Tuning, cluster_variance: float, responses: Responses
+) -> LowRankFactor:
+    theta = np.append(tuning.sketch_rates, [1, cluster_variance])
+    return LowRankFactor(problem, theta, responses, tuning.surrogate_knots)
+
+
+class Walker:
+    """At low rank lambda_id has cheap steps of its own, so the other moves hold it."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        tuning: Tuning,
+        factor: Factor,
+        sigma2: float,
+        tally: np.ndarray,
+        pulse: Callable[[], None],
+    ) -> None:
+        self.problem, self.tuning, self.sigma2 = problem, tuning, sigma2
+        self._tally, self._pulse = tally, pulse
+        self._skeleton: LowRankFactor | None = None
+        self.take(factor)
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self.factor.theta
+
+    def take(self, factor: Factor) -> None:
+        self.factor, self.marginal = factor, self._marginal(factor)
+
+    def follow(self, theta: np.ndarray, responses: Responses) -> None:
+        """Go to this theta and these responses, redoing no more than has changed."""
+        self._pulse()
+        factor = self.factor
+        if np.array_equal(responses.roots, factor.responses.roots):
+            if np.array_equal(theta, self.theta):
+                return self.take(factor.with_response(responses))
+            if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
+                return self.take(factor.with_response(responses).with_variances(theta))
+        else:
+            self._skeleton = None
+        return self.take(factorise(self.problem, self.tuning, theta, responses))
+
+    def draw_predictor(self, rng: np.random.Generator) -> Predictor:
+        """For a sigma2 of 1."""
+        b = self.marginal.draw_coefficients(1.0, rng)
+        return self.factor.draw_predictor(b, rng)
+
+    def surrogate_steps(self, rng: np.random.Generator) -> None:
+        """Many reversible steps on the surrogate, which one exact evaluation accepts or refuses."""
+        theta, held = self._movable()
+        walk = self._sketch_walk if self.tuning.move == "sketch" else self._knots_walk
+        rise = walk(theta, held, rng)
+        theta[-1] += held
+        if not np.array_equal(theta, self.theta):
+            self._offer(theta, -rise, CORRECTIONS, rng)
+
+    def exact_step(self, rng: np.random.Generator) -> None:
+        (theta, held), found = self._movable(), np.zeros(2)
+        proposal_loop()(self.problem.prior, self.tuning.table, theta, rng, found)
+        theta[-1] += held
+        if found[1] > -np.inf:
+            self._offer(theta, found[1], int(found[0]), rng)
+
+    def step_cluster_variance(self, rng: np.random.Generator) -> None:
+        theta, (shape, rate) = self.theta.copy(), self.problem.prior.gammas[1]
+        # Given latent values, it is known more closely than its posterior's spread says.
+        size = 2.2 if self.problem.is_gaussian else 1.2
+        step = rng.normal(0, size * self.tuning.table.covariance[-1, -1] ** 0.5)
+        theta[-1] *= math.exp(step)
+        log_ratio = shape * step - rate * (theta[-1] - self.theta[-1])
+        self._offer(theta, log_ratio, MOVES.index("one"), rng)
+
+    def step_sigma2(self, rng: np.random.Generator) -> None:
+        """Redrawing alone could stick where a tight prior conflicts with the data."""
+        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.problem.y) ** 0.5))
+        change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
+        self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
+
+    def _marginal(self, factor: Factor) -> Marginal:
+        return Marginal(self.problem, factor.gram(), factor.log_det, self.tuning.sigma2)
+
+    def _movable(self) -> tuple[np.ndarray, float]:
+        """A copy of theta, with a 0 for a lambda_id that is held; and that, or 0."""
+        held = self.theta[-1] if len(self.tuning.model_knots) else 0.0
+        return np.append(self.theta[:-1], self.theta[-1] - held), held
+
+    def _offer(
+        self, theta: np.ndarray, log_ratio: float, row: int, rng: np.random.Generator
+    ) -> None:
+        self._pulse()
+        factor = self.factor
+        try:
+            if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
+                factor = factor.with_variances(theta)
+            else:
+                factor = factorise(self.problem, self.tuning, theta, factor.responses)
+            marginal = self._marginal(factor)
+            sigma2 = marginal.draw_sigma2(rng)
+            log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
+        except np.linalg.LinAlgError:
+            log_ratio = math.nan
+        accepted = log_ratio > -rng.standard_exponential()
+        self._tally[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
+        if accepted:
+            self.factor, self.marginal, self.sigma2 = factor, marginal, sigma2
+
+    def _knots_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
+        problem, tuning, values = self.problem, self.tuning, np.zeros(2)
+        knots, responses = tuning.surrogate_knots, self.factor.responses
+        data = surrogate_of(problem, knots, responses, tuning.sigma2, held)
+        surrogate_loop()(
+            data, problem.prior, tuning.table, theta, tuning.steps, rng, values, self._tally
+        )
+        return values[1] - values[0]
+
+    def _sketch_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
+        tuning, responses, skeleton = self.tuning, self.factor.responses, self._skeleton
+        if skeleton is None:
+            skeleton = skeleton_of(self.problem, tuning, held, responses)
+        if skeleton.responses is not responses:
+            skeleton = skeleton.with_response(responses)
+        self._skeleton = skeleton.with_variances(np.append(skeleton.theta[:-1], held))
+        sketch = Sketch(self._skeleton, tuning.model_knots, tuning.sigma2)
+        return sketch.walk(theta, tuning.table, tuning.steps, rng, self._tally)
