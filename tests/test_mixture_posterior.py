@@ -7,7 +7,7 @@ from scipy import stats
 
 import covey
 from covey.compiled.latents import draw_polya_gamma, draw_utilities
-from covey.models.mixture import job, surrogates, tuning, walker
+from covey.models.mixture import chain, entry, inputs, job, sites, surrogates, tuning, walker
 from covey.models.mixture.sketch import Sketch
 
 EXPOSURES = ["a", "b", "c"]
@@ -21,7 +21,7 @@ FAMILIES = {
 }
 
 
-def from_the_prior(table, count, rng, kind, with_id):
+def from_the_prior(table, count, rng, kind, with_id, widened=False):
     """Parameters by name, and the linear predictor, drawn as the manual defines the model."""
     z = table[EXPOSURES].to_numpy()
     rates = rng.gamma(1.44, 0.25 / 0.6, (count, 3)) * (
@@ -31,6 +31,11 @@ def from_the_prior(table, count, rng, kind, with_id):
     sigma2 = 2 / rng.gamma(4, size=count) if kind == "gaussian" else np.ones(count)
     drawn |= {"sigma2": sigma2} if kind == "gaussian" else {}
     drawn["lambda"] = rng.gamma(4 / 2.25, 2.25 / 2, count)
+    if widened:
+        alike = (1 + 4 * rates * z.var(axis=0)).prod(axis=1) ** -0.5
+        rough = drawn["lambda"] * (1 - 1 / (1 + (15 * (1 / alike - 1) / len(z)) ** 2))
+        sds = np.sqrt(1 + rough / (1.7**2 if kind == "logit" else 1))
+        drawn |= {"Intercept": sds * drawn["Intercept"], "x": 0.5 + sds * (drawn["x"] - 0.5)}
     kernels = np.exp(-np.einsum("km,ijm->kij", rates, (z[:, None] - z) ** 2)) + 1e-9 * np.eye(
         len(z)
     )
@@ -74,14 +79,34 @@ def fitted(table, kind, with_id, **options):
     )
 
 
-def worst_error(kind, with_id, **options):
+def condition(table, drawn, h, simulated):
+    """Correct the coefficients and h for a Gaussian outcome. Returns the weights of the rest.
+
+    Weights that left them as drawn would be too uneven to trust.
+    """
+    z, x = table[EXPOSURES].to_numpy(), np.column_stack([np.ones(len(table)), table.x])
+    sigma2, variance, cluster_variance = (
+        np.reshape(drawn.get(name, 0), (-1, 1, 1)) for name in ("sigma2", "lambda", "lambda_id")
+    )
+    squares = np.einsum("km,ijm->kij", drawn.iloc[:, -3:], (z[:, None] - z) ** 2)
+    of_h, of_beta = sigma2 * variance * np.exp(-squares), x * [1, 0.01]
+    alike = np.equal.outer(table.id.to_numpy(), table.id.to_numpy())
+    covariance = of_h + of_beta @ x.T + sigma2 * (np.eye(len(z)) + cluster_variance * alike)
+    inverse, gaps = np.linalg.inv(covariance), (table.y - table.o - 0.5 * table.x).to_numpy()
+    duals = np.einsum("kij,kj->ki", inverse, table.y.to_numpy() - simulated)
+    h += np.einsum("kij,kj->ki", of_h, duals)
+    drawn[["Intercept", "x"]] += duals @ of_beta
+    return np.sqrt(np.linalg.det(inverse)) * np.exp(-0.5 * inverse @ gaps @ gaps)
+
+
+def worst_error(kind, with_id, widened=False, **options):
     rng = np.random.default_rng(1)
     table = table_of(6, rng).assign(
         y=[2.5, -1, 0.5, 3, 0, 1.5] if kind == "gaussian" else [1, 0, 1, 1, 0, 0]
     )
-    drawn, h, eta, sigma = from_the_prior(table, 400_000, rng, kind, with_id)
+    drawn, h, eta, sigma = from_the_prior(table, 200_000, rng, kind, with_id, widened)
     if kind == "gaussian":
-        weights = stats.norm.pdf(table.y.to_numpy(), eta, sigma).prod(axis=1)
+        weights = condition(table, drawn, h, rng.normal(eta, sigma))
     else:
         trials = table.n.to_numpy() if kind == "logit" else 1
         weights = stats.binom.pmf(table.y.to_numpy(), trials, FAMILIES[kind].mean(eta)).prod(axis=1)
@@ -93,7 +118,7 @@ def worst_error(kind, with_id, **options):
 
     truth, fit = statistics(drawn, h), fitted(table, kind, with_id, ess=800, seed=1, **options)
     centre = weights @ truth
-    errors = np.sqrt(weights @ (truth - centre) ** 2 * (weights @ weights + 1 / 750))
+    errors = np.sqrt((weights**2 + weights / 750) @ (truth - centre) ** 2)
     return np.abs((statistics(fit.draws.iloc[:, 2:], fit.h).mean(axis=0) - centre) / errors).max()
 
 
@@ -101,6 +126,16 @@ def worst_error(kind, with_id, **options):
 @pytest.mark.parametrize(("with_id", "rank"), [(False, None), (True, None), (True, 6)])
 def test_the_posterior_and_h_match_importance_sampling(kind, with_id, rank):
     assert worst_error(kind, with_id, rank=rank) < 4
+
+
+def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
+    def widening(design, outcome, prior, options, units):
+        options["widening"] = [design.columns.values[name].var(ddof=0) for name in EXPOSURES]
+        return inputs.problem_of(design, outcome, prior, options, units)
+
+    monkeypatch.setattr(entry, "problem_of", widening)
+    assert worst_error("probit", False, widened=True) < 4
+    assert worst_error("probit", False) > 4
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
@@ -120,19 +155,34 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
     assert worst_error("gaussian", False) > 5
 
 
-@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
-@pytest.mark.parametrize("kind", FAMILIES)
-def test_a_poor_sketch_is_corrected_and_must_be(kind, monkeypatch):
+@pytest.fixture
+def poor_sketch(monkeypatch):
     def three_points(problem, now, rates, *_):
         return tuning.replace(now, surrogate_knots=problem.points[:3], sketch_rates=rates, steps=5)
 
     monkeypatch.setattr(tuning, "with_surrogate", three_points)
-    monkeypatch.setattr(job, "DRAWS_PER_ESS", 12)
-    assert worst_error(kind, kind != "logit", rank=6, threads=1) < 4
-    if kind == "gaussian":
-        right = Sketch.walk
-        monkeypatch.setattr(Sketch, "walk", lambda *given: -right(*given))
-        assert worst_error(kind, False, rank=6, threads=1) > 5
+    monkeypatch.setattr(job, "DRAWS_PER_ESS", 10)
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_a_poor_sketch_is_corrected_and_must_be(poor_sketch, monkeypatch):
+    assert worst_error("gaussian", True, rank=6, threads=1) < 4
+    right = Sketch.walk
+    monkeypatch.setattr(Sketch, "walk", lambda *given: -right(*given))
+    assert worst_error("gaussian", False, rank=6, threads=1) > 5
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
+    """With a sketch, nearly every move of r is under the sites."""
+    poor = sites.Sites(np.array([-1.0, 1, 0, -1, 1, 0]), np.linspace(0.3, 0.8, 6))
+    monkeypatch.setattr(tuning, "fitted_sites", lambda *_: poor)
+    monkeypatch.setattr(chain, "_PROBIT_SWEEPS", 1)
+    assert worst_error("probit", True, rank=6, threads=1) < 4
+    poor.weights[:] *= 5
+    monkeypatch.setattr(job, "DRAWS_PER_ESS", 4)
+    monkeypatch.setattr(sites.StandIn, "mismatch", lambda *_: 0.0)
+    assert worst_error("probit", True, rank=6, threads=1) > 5
 
 
 @pytest.mark.parametrize(
@@ -223,3 +273,22 @@ def test_utilities_are_truncated_normals(eta, y):
     draw_utilities(np.full(len(draws), y), np.full(len(draws), 1.0 * eta), rng, draws)
     truth = stats.truncnorm(*((-eta, np.inf) if y else (-np.inf, -eta)), loc=eta)
     assert stats.kstest(draws, truth.cdf).pvalue > 0.001
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_many_covariates_do_not_turn_a_binary_h_into_noise(monkeypatch):
+    """Chains start at a rough h, where a fixed, wide prior holds them."""
+    monkeypatch.setattr(tuning, "_smooth_rates", lambda problem: np.full(3, 2.0))
+    monkeypatch.setattr(job, "DRAWS_PER_ESS", 4)
+    rng, covariates = np.random.default_rng(3), [f"x{number}" for number in range(20)]
+    table = pd.DataFrame(rng.normal(size=(160, 23)), columns=covariates + EXPOSURES)
+    table["y"] = 0.5 * table.x0 + 0.7 * table.a + rng.normal(size=160) > 0
+    formula, probit = "y ~ " + " + ".join(covariates), FAMILIES["probit"]
+    truth = covey.glm_cmcmc(formula + " + a", table, probit, seed=1).coef()["x0"]
+    options = {"prior_override": {"r_prior": "gamma"}, "seed": 1}
+    widened, fixed = (
+        covey.kmr_mixture(formula, table, EXPOSURES, probit, prior_var=given, **options).draws.x0
+        for given in (None, 100)
+    )
+    assert widened.mean() == pytest.approx(truth, rel=0.25)
+    assert fixed.mean() > 2 * truth

@@ -45,6 +45,29 @@ class ProposalTable(NamedTuple):
     variances: np.ndarray
 
 
+class Widening(NamedTuple):
+    """`strength` is the precision of the link's noise; `variances` are the exposures', or none."""
+
+    strength: float
+    variances: np.ndarray
+    rows: int
+
+
+@called
+def widened(widening: Widening, theta: np.ndarray) -> float:
+    """What multiplies the coefficients' prior variance, as a rough h adds to a binary noise.
+
+    Such noise only rescales the coefficients. Under a fixed, wide prior that would give them more
+    room, and with a dozen of them the room would outweigh any evidence for a smooth h.
+    """
+    alike = 1.0
+    for exposure in range(len(widening.variances)):
+        alike /= math.sqrt(1 + 4 * theta[exposure] * widening.variances[exposure])
+    # h has about 5 / alike free values, and is as good as noise once they near a third of the rows.
+    rough = (15 * (1 - alike)) ** 2
+    return 1 + widening.strength * theta[-2] * rough / (rough + (widening.rows * alike) ** 2)
+
+
 @called
 def _log_slab(prior: PriorTable, exposure: int, rate: float) -> float:
     first, second = prior.slabs[exposure, 0], prior.slabs[exposure, 1]

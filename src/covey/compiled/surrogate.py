@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.compiled.building import called, compile_loop, source_checksum
 from covey.compiled.kernels import fill_kernel
-from covey.compiled.selection import PriorTable, ProposalTable, propose
+from covey.compiled.selection import PriorTable, ProposalTable, Widening, propose, widened
 
 _JITTER = 1e-7
 
@@ -37,6 +37,7 @@ class Surrogate(NamedTuple):
     noise: np.ndarray
     rows: int
     held: float
+    widening: Widening
 
 
 @called
@@ -119,12 +120,14 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
             for column in range(row, size):
                 joint[row, column] -= removed[row, column]
 
+    spread = widened(data.widening, theta)
+    log_det += (size - 1 - knots) * math.log(spread)
     for row in range(size):
         for column in range(row, size):
             joint[row, column] /= noise
             if column < knots:
                 joint[row, column] += among[row, column] / variance
-        joint[row, row] += knots <= row < size - 1
+        joint[row, row] += (knots <= row < size - 1) / spread
     if not _factor(joint, size):
         return -math.inf
     for row in range(size - 1):

@@ -133,6 +133,9 @@ def kmr_mixture(
         if standardize:
             spread = np.std(outcome.y - outcome.shift) if is_gaussian else 1
             units = Units(exposure_matrix(design.columns, exposures).std(axis=0), float(spread))
+        if prior_var is None and not is_gaussian:
+            points = exposure_matrix(design.columns, exposures) / units.exposures
+            options["widening"] = points.var(axis=0).tolist()
         options |= regression_options(design, family, prior)
         problems = [
             problem_of(part, outcome_of(part, family), prior, options, units)

@@ -249,6 +249,8 @@ class MixtureFit(RiskSummaries):
             worst = max(part.options["rank_error"] for part in self._record.parts or [self._record])
             added.append(("Low rank", describe_rank(self.rank, worst)))
         facts[1:1] = added
+        if "widening" in options:
+            facts.append(("", "wider where h is so rough that it acts as noise"))
         facts += [("", line) for line in describe(options["mixture_prior"])]
         return (
             f"Kernel machine for a mixture: {self.family.name} family, {self.family.link} link",

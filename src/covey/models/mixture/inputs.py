@@ -93,4 +93,7 @@ def problem_of(
         exposure_matrix(design.columns, exposures),
         prior_table(fields, exposures, options["groups"]),
     )
-    return Problem.of(design.matrix, outcome, points, clusters, prior, table, fields, units)
+    variances = np.array(options.get("widening", []), dtype=float)
+    return Problem.of(
+        design.matrix, outcome, points, clusters, prior, table, fields, units, variances
+    )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import linalg
 
+from covey.compiled.selection import widened
 from covey.models.mixture.problem import Problem
 
 
@@ -12,20 +13,26 @@ class Marginal:
     """At one theta. It also has a proposal for sigma2, near its conditional."""
 
     def __init__(
-        self, problem: Problem, gram: np.ndarray, log_det: float, typical_sigma2: float
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        gram: np.ndarray,
+        log_det: float,
+        typical_sigma2: float,
     ) -> None:
-        self._gram, self._log_det, self._noise = gram, log_det, problem.noise
-        self._rows = len(problem.y)
+        self._gram, self._noise, self._rows = gram, problem.noise, len(problem.y)
+        self._spread = widened(problem.widening, theta)
+        self._log_det = log_det + (len(gram) - 1) * math.log(self._spread)
         # The conditional that sigma2 would have, if the coefficients' prior were scaled by it.
         conjugate = self._cholesky(typical_sigma2).diagonal()
         self._shape, self._scale = problem.noise_given(typical_sigma2)
         self._scale += conjugate[-1] ** 2 / 2
         fit = -self._shape * math.log(self._scale) if self._noise[0] else -self._scale
-        self.integrated = fit - 0.5 * log_det - np.log(conjugate[:-1]).sum()
+        self.integrated = fit - 0.5 * self._log_det - np.log(conjugate[:-1]).sum()
 
     def _cholesky(self, sigma2: float) -> np.ndarray:
         matrix = self._gram.copy()
-        np.einsum("ii->i", matrix)[:-1] += sigma2
+        np.einsum("ii->i", matrix)[:-1] += sigma2 / self._spread
         return np.linalg.cholesky(matrix)
 
     def log_density(self, sigma2: float) -> float:

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from covey.compiled.selection import PriorTable
+from covey.compiled.selection import PriorTable, Widening
 from covey.families.outcome import Outcome
 from covey.priors.coefficients import NormalPrior
+
+# The logit's is that of the probit curve nearest to it.
+_NOISE_PRECISIONS = {"identity": 0.0, "probit": 1.0, "logit": 1 / 1.7**2}
 
 # A draw's design @ b + h at each row, and its clusters' intercepts.
 Predictor = tuple[np.ndarray, np.ndarray]
@@ -37,8 +40,9 @@ class Responses:
 class Problem:
     """Rows are sorted by cluster: `order` gives their places in the data, `starts` the clusters'.
 
-    The coefficients are `prior_mean + basis @ b` for standard normal b, and the linear predictor
-    is `shift + design @ b + h + u`. `noise` is sigma2's shape and scale, or zeros if sigma2 is 1.
+    The coefficients are `prior_mean + basis @ b` for standard normal b, but for any `widening`. The
+    linear predictor is `shift + design @ b + h + u`. `noise` is sigma2's shape and scale, or zeros
+    if sigma2 is 1.
     """
 
     link: str
@@ -54,6 +58,7 @@ class Problem:
     prior_mean: np.ndarray
     basis: np.ndarray
     units: Units
+    widening: Widening
 
     @classmethod
     def of(
@@ -66,7 +71,9 @@ class Problem:
         table: PriorTable,
         fields: dict[str, Any],
         units: Units,
+        variances: np.ndarray,
     ) -> "Problem":
+        """`variances` are the exposures', if the coefficients' prior is to widen; else empty."""
         order = np.arange(len(matrix)) if clusters is None else np.argsort(clusters, kind="stable")
         sizes = np.zeros(0) if clusters is None else np.unique(clusters, return_counts=True)[1]
         basis, unit = coefficients.orthogonal_basis(matrix), units.outcome
@@ -85,6 +92,7 @@ class Problem:
             coefficients.mean,
             basis,
             units,
+            Widening(_NOISE_PRECISIONS[outcome.family.link], variances, len(matrix)),
         )
 
     @property

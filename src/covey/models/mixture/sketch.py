@@ -28,7 +28,7 @@ class Sketch:
             values = Features(self._knots, theta[:-2])(self._points)
             own, across = values @ self._own @ values.T, values @ self._across
             gram, log_det = eliminated(own, across, self._fixed, theta[-2])[2:]
-            return Marginal(self._problem, gram, log_det, self._sigma2).integrated
+            return Marginal(self._problem, theta, gram, log_det, self._sigma2).integrated
         except np.linalg.LinAlgError:
             return -math.inf
 

@@ -83,7 +83,7 @@ def _exact_values(
 ) -> np.ndarray:
     factors = (factorise(problem, tuning, theta, responses) for theta in thetas)
     return np.array(
-        [Marginal(problem, f.gram(), f.log_det, tuning.sigma2).integrated for f in factors]
+        [Marginal(problem, f.theta, f.gram(), f.log_det, tuning.sigma2).integrated for f in factors]
     )
 
 

@@ -43,6 +43,7 @@ def surrogate_of(
         problem.noise_given(sigma2),
         len(problem.y),
         held,
+        problem.widening,
     )
 
 
@@ -127,7 +128,9 @@ class Walker:
         self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
 
     def _marginal(self, factor: Factor) -> Marginal:
-        return Marginal(self.problem, factor.gram(), factor.log_det, self.tuning.sigma2)
+        return Marginal(
+            self.problem, factor.theta, factor.gram(), factor.log_det, self.tuning.sigma2
+        )
 
     def _movable(self) -> tuple[np.ndarray, float]:
         """A copy of theta, with a 0 for a lambda_id that is held; and that, or 0."""
