@@ -44,8 +44,7 @@ def beta_binomial(points):
     return groups.sum(axis=1) + (np.log(a * b) - 2.5 * np.log(total))[:, 0]
 
 
-# Groups measured this well leave the centred form almost no funnel.
-ERRORS = rng.uniform(0.7, 1.3, 6)
+ERRORS = rng.uniform(1, 2, 6)
 ESTIMATES = rng.normal(3, np.sqrt(4**2 + ERRORS**2))
 
 

@@ -81,6 +81,36 @@ def test_one_way_normal(sampler, form):
     assert_matches(first_two, on_grid(marginal, np.linspace(-40, 45, 300), np.linspace(-8, 5, 200)))
 
 
+@pytest.mark.parametrize("scale", ["log", "raw"])
+@pytest.mark.parametrize("groups", [8, 30])
+def test_a_centred_model_whose_groups_say_little_reaches_its_neck(scale, groups):
+    estimates = np.random.default_rng(groups).normal(0, 1.1, groups)
+
+    def centred(points):
+        taus = np.exp(points[:, :1]) if scale == "log" else points[:, :1]
+        means, allowed = points[:, 1:], taus[:, 0] > 0
+        logs = stats.norm.logpdf(means, 0, np.abs(taus)) - 0.5 * (estimates - means) ** 2
+        prior = (scale == "log") * points[:, 0] - taus[:, 0]
+        return np.where(allowed, logs.sum(axis=1) + prior, -np.inf)
+
+    taus = np.geomspace(1e-7, 20, 4000)
+    logs = stats.norm.logpdf(estimates, 0, np.hypot(1, taus)[:, None]).sum(axis=1) - taus
+    below = np.cumsum(taus * np.exp(logs - logs.max()))
+    drawn = covey.cmcmc(centred, np.ones(groups + 1), seed=1).draws["x1"]
+    levels = np.interp(np.exp(drawn) if scale == "log" else drawn, taus, below / below[-1])
+    assert stats.kstest(levels, "uniform").statistic < 2 / 4000**0.5
+    assert (levels < 0.02).mean() == pytest.approx(0.02, abs=0.01)
+
+
+def test_neals_funnel():
+    def funnel(points):
+        others = points[:, 1:] ** 2 * np.exp(-points[:, :1]) + points[:, :1]
+        return -(points[:, 0] ** 2) / 18 - 0.5 * others.sum(axis=1)
+
+    drawn = values(covey.inca(funnel, np.zeros(10), seed=1))
+    assert_standard_normal(np.hstack([drawn[:, :1] / 3, drawn[:, 1:] * np.exp(-drawn[:, :1] / 2)]))
+
+
 @both_moves
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_far_start_and_scales_a_million_apart(move, rotated):

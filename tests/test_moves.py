@@ -22,6 +22,7 @@ from covey.sampling.moves import hmc, random_walk
 from covey.sampling.moves.direct import Direct
 from covey.sampling.moves.independence import Independence
 from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
+from covey.sampling.moves.rescale import Funnel, WithRescaling
 
 TARGET = Skewed()
 # Deliberately a poor fit, so that the acceptance step has work to do.
@@ -29,12 +30,22 @@ SHAPE = Ellipsoid(np.array([0.2, 1.6, 1.0]), np.diag([0.9, 0.8, 0.7]))
 NARROW = Ellipsoid(SHAPE.centre - 0.3, 0.3 * SHAPE.root)
 BROAD = Ellipsoid(SHAPE.centre + np.array([3, 3, -3]), SHAPE.root)
 JUMPS = JumpAndWalk(Mixture.even([NARROW, BROAD]), repeats=2)
+# Its uneven levels cover only a part of the target.
+FUNNEL = Funnel(
+    0,
+    np.array([1, 2]),
+    np.array([-1.2, -0.3, 0.1, 1.5]),
+    np.array([[1.0, 2], [1, 1.5], [1.8, 1.2], [2.4, 1]]),
+    np.multiply.outer([0.5, 0.6, 1, 1.3], [[0.6, 0], [0.2, 0.7]]),
+    np.array([-2.0, -1, 0, -1]),
+)
 MOVES = {
     "random_walk": random_walk.RandomWalk(SHAPE, covit=2),
     "independence": Independence(Student(SHAPE, 8), 1.0),
     "hmc": hmc.Hmc(SHAPE, step=0.6, length=1.5),
     "jump_and_walk": JUMPS,
     "with_jumps": WithJumps(hmc.Hmc(SHAPE, step=0.6, length=1.0), JUMPS),
+    "with_rescaling": WithRescaling(random_walk.RandomWalk(NARROW, 1, frozen=True), [FUNNEL]),
     "direct": Direct(TARGET.exact),
 }
 WIDE = {"particles": 256, "ensembles": 200}
@@ -80,6 +91,18 @@ def test_a_step_that_ignores_its_parts_share_is_caught(monkeypatch):
 
     monkeypatch.setattr(Mixture, "shares", wrong)
     assert worst_departure(JUMPS, TARGET, **WIDE, iterations=10) > 5
+
+
+def test_rescaling_without_its_jacobian_is_caught(monkeypatch):
+    right = Funnel.jump
+
+    def wrong(self, points, afresh, rng):
+        proposed, ratio = right(self, points, afresh, rng)
+        old, new = (np.linalg.det(self._at(both[:, 0])[2]) for both in (points, proposed))
+        return proposed, ratio - np.log(new / old)
+
+    monkeypatch.setattr(Funnel, "jump", wrong)
+    assert worst_departure(MOVES["with_rescaling"], TARGET, **WIDE) > 5
 
 
 def model_of(family, override, workers):

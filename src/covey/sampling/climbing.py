@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.runtime.workers import slices
 from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.target import Target
+from covey.sampling.target import Density
 
 _MOST_STEPS = 25
 _DIFFERENCE = 0.3
@@ -21,8 +21,12 @@ class Summit:
     is_mode: bool
 
 
-def climb(target: Target, start: np.ndarray) -> Summit:
-    shape = first = _rescaled(target, Ellipsoid(start, np.eye(len(start))))
+def climb(target: Density, start: np.ndarray) -> Summit:
+    return climb_from(target, _rescaled(target, Ellipsoid(start, np.eye(len(start)))))
+
+
+def climb_from(target: Density, first: Ellipsoid) -> Summit:
+    shape = first
     for _ in range(_MOST_STEPS):
         slope, curvature = _differences(target, shape)
         if not (np.isfinite(slope).all() and np.isfinite(curvature).all()):
@@ -38,7 +42,7 @@ def climb(target: Target, start: np.ndarray) -> Summit:
     return Summit(first, False)
 
 
-def _rescaled(target: Target, shape: Ellipsoid) -> Ellipsoid:
+def _rescaled(target: Density, shape: Ellipsoid) -> Ellipsoid:
     """Each axis doubled or halved until the log density bends by about 1 along it."""
     level = target.log_density(shape.centre[None])[0]
     wanted, axes = max(1.0, 1e-9 * abs(level)), shape.root.T.copy()
@@ -65,7 +69,7 @@ def _rescaled(target: Target, shape: Ellipsoid) -> Ellipsoid:
     return Ellipsoid(shape.centre, axes.T)
 
 
-def _differences(target: Target, shape: Ellipsoid) -> tuple[np.ndarray, np.ndarray]:
+def _differences(target: Density, shape: Ellipsoid) -> tuple[np.ndarray, np.ndarray]:
     """The slope and downward curvature, in the units of `shape`."""
     axes = _DIFFERENCE * shape.root.T
     level = target.log_density(shape.centre[None])[0]

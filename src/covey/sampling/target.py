@@ -16,15 +16,17 @@ class Recorded(Protocol):
     def parameters(self, points: np.ndarray) -> np.ndarray: ...
 
 
-class Target(Recorded, Protocol):
+class Density(Protocol):
+    def log_density(self, points: np.ndarray) -> np.ndarray: ...
+
+
+class Target(Recorded, Density, Protocol):
     """A log density, up to a constant, for points of shape (particles, dimension).
 
     NaN counts as minus infinity. `cost` is about the multiplications that one point takes.
     """
 
     cost: float
-
-    def log_density(self, points: np.ndarray) -> np.ndarray: ...
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 

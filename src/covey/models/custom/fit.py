@@ -16,6 +16,7 @@ from covey.results.record import Record
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Workers, working
 from covey.sampling.device import OnDevice
+from covey.sampling.funnels import with_funnels
 from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
 from covey.sampling.run import Start
 from covey.sampling.target import Target
@@ -40,9 +41,8 @@ class Sampler:
         warm_up = WarmUp(
             self.target, directions, len(points), options["covit"], rng, workers, pooled
         )
-        return self._placed(
-            plan(warm_up, points, options["asked_move"], self._own.gradient is not None)
-        )
+        start = plan(warm_up, points, options["asked_move"], self._own.gradient is not None)
+        return with_funnels(self._placed(start), self.target, rng)
 
     def _placed(self, start: Start) -> Start:
         if self.target is self._own or isinstance(start.move, JumpAndWalk | WithJumps):

@@ -97,7 +97,7 @@ def retuned(
     tuning, responses = _with_sites(problem, tuning, states)
     if rank is not None:
         weights, now = row_weights(problem, tuning, states[0]), len(tuning.model_knots)
-        knots = _model_knots(problem, rates, witnesses[::2], weights, rank, now)
+        knots = _model_knots(problem, rates, witnesses[1::2], weights, rank, now)
         tuning = replace(tuning, model_knots=knots)
     busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
     refused = is_often_refused(tally)
@@ -164,8 +164,8 @@ def witnesses_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
 def rank_errors(
     problem: Problem, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """For the first 1, 2, ... knots: the median over `thetas` of what `RANK_ERROR_BOUND` bounds."""
-    return np.median(
+    """For the first 1, 2, ... knots: the mean over `thetas` of what `RANK_ERROR_BOUND` bounds."""
+    return np.mean(
         [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas], axis=0
     )
 
@@ -185,4 +185,5 @@ def _model_knots(
     knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
     enough = rank_errors(problem, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
-    return knots[: max(int(enough.argmax()) + 1, 24)] if enough.any() else knots
+    # A short stage can miss the roughest h, so the rank falls only by steps.
+    return knots[: max(int(enough.argmax()) + 1, 24, 3 * now // 5)] if enough.any() else knots

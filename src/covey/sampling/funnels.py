@@ -1,0 +1,156 @@
+"""Finds parameters that set the scale of others, and follows each down its neck.
+
+A neck can hold mass that no move tuned to the bulk would enter, and no diagnostic would notice.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covey.sampling.climbing import climb, climb_from
+from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.moves.rescale import Funnel, WithRescaling
+from covey.sampling.run import Start
+from covey.sampling.target import Target, gather
+
+# Following a neck takes the square of this many evaluations at each level.
+_MOST_DIMENSIONS = 100
+_MOST_FUNNELS = 3
+_PROBES = 12
+# The change in log curvature, over two sds of a parameter, that makes it worth following.
+_LEAST_CHANGE = 0.8
+# In log scale: the most change between levels, and the least over them all that makes a funnel.
+_MOST_STRETCH, _LEAST_NARROWING = 0.5, 2.3
+# In log mass, how far below the best level the neck is followed.
+_DEPTH = 10.0
+_MOST_TRIES = 120
+_LOOKS, _BURN_IN = 3, 16
+
+
+def with_funnels(start: Start, target: Target, rng: np.random.Generator) -> Start:
+    """The same start, with a move along each funnel that its particles are in."""
+    if not 2 <= target.dimension <= _MOST_DIMENSIONS:
+        return start
+    path = gather(start.move.advance(target, start.points, 4 + 256 // len(start.points), rng)).path
+    funnels: dict[int, Funnel] = {}
+    # Warm-up may have sunk deep into a neck, so look again once the particles are out of it.
+    for _ in range(_LOOKS):
+        found = _funnels(target, path.reshape(-1, target.dimension), rng)
+        funnels |= {funnel.axis: funnel for funnel in found}
+        if not funnels:
+            return replace(start, points=path[-1])
+        move = WithRescaling(start.move, list(funnels.values()))
+        path = gather(move.advance(target, path[-1], _BURN_IN, rng)).path[_BURN_IN // 2 :]
+
+    def joined(start: Start) -> Start:
+        move, sturdier = WithRescaling(start.move, list(funnels.values())), start.fallback
+        points = gather(move.advance(target, start.points, _BURN_IN, rng)).path[-1]
+        return Start(move, points, (lambda: joined(sturdier())) if sturdier else None)
+
+    return joined(replace(start, points=path[-1]))
+
+
+def _funnels(target: Target, points: np.ndarray, rng: np.random.Generator) -> list[Funnel]:
+    low, middle, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
+    sds = (high - low) / 2
+    suspects = _suspects(target, rng.choice(points, _PROBES), low, high)
+    found = []
+    for axis in suspects:
+        # The others have no mode while another funnel's parameter is free to sink.
+        for held in ([axis], suspects):
+            section = _Section(target, middle, np.setdiff1d(np.arange(len(middle)), held))
+            if section.dimension and (summit := climb(section, middle[section.free])).is_mode:
+                found.append(_followed(section, int(axis), summit.shape, sds[axis]))
+                break
+    return [funnel for funnel in found if _narrowing(funnel) > _LEAST_NARROWING]
+
+
+def _suspects(target: Target, points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The parameters whose move from `low` to `high` most changes the curvature in the others."""
+    steps = np.diag(0.05 * (high - low))
+
+    def log_curvatures(points: np.ndarray) -> np.ndarray:
+        tried = points[:, None] + np.vstack([0 * steps[:1], steps, -steps])
+        values = target.log_density(tried.reshape(-1, len(steps))).reshape(len(points), -1)
+        ahead, behind = np.split(values[:, :1] - values[:, 1:], 2, axis=1)
+        return np.log(ahead + behind)
+
+    def typical(changes: np.ndarray) -> np.ndarray:
+        return np.median(np.where(np.isfinite(changes), changes, 0), axis=0)
+
+    scores, first = np.zeros(len(steps)), log_curvatures(points)
+    # A nearly normal target is let off here, at a small part of the cost.
+    if typical(np.abs(first - first[::-1])).max() > _LEAST_CHANGE / 4:
+        for axis, moved in enumerate(np.eye(len(steps), dtype=bool)):
+            ends = [log_curvatures(np.where(moved, end, points[:5])) for end in (low, high)]
+            scores[axis] = np.abs(typical(ends[1] - ends[0]))[~moved].sum()
+    best = np.argsort(-scores)[:_MOST_FUNNELS]
+    return best[scores[best] > max(_LEAST_CHANGE, scores.max() / 6)]
+
+
+@dataclass(frozen=True)
+class _Section:
+    """The target in its `free` parameters, with the rest as they are in `point`."""
+
+    target: Target
+    point: np.ndarray
+    free: np.ndarray
+
+    @property
+    def dimension(self) -> int:
+        return len(self.free)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        whole = np.tile(self.point, (len(points), 1))
+        whole[:, self.free] = points
+        return self.target.log_density(whole)
+
+    def at(self, axis: int, level: float) -> "_Section":
+        return replace(self, point=np.where(np.arange(len(self.point)) == axis, level, self.point))
+
+    def log_mass(self, shape: Ellipsoid) -> float:
+        return float(self.log_density(shape.centre[None])[0]) + shape.log_volume
+
+
+def _followed(section: _Section, axis: int, first: Ellipsoid, sd: float) -> Funnel:
+    """Step both ways for as long as Laplace's method finds mass, in steps that suit the neck."""
+    middle = float(section.point[axis])
+    found = {middle: (first, section.log_mass(first))}
+    for step in (-sd / 3, sd / 3):
+        level, shape = middle, first
+        for _ in range(_MOST_TRIES):
+            there = section.at(axis, level + step)
+            summit = climb_from(there, shape)
+            stretch = _stretch(shape.root, summit.shape.root) if summit.is_mode else math.inf
+            if stretch > _MOST_STRETCH:
+                step /= 2
+                if abs(step) < 1e-6 * sd:
+                    break
+                continue
+            level, shape, log_mass = level + step, summit.shape, there.log_mass(summit.shape)
+            found[level] = shape, log_mass
+            if log_mass + math.log(3 * abs(step) / sd) < max(v for _, v in found.values()) - _DEPTH:
+                break
+            step *= 1.5 if stretch < _MOST_STRETCH / 2 and abs(step) < sd / 2 else 1
+    levels = sorted(found)
+    shapes, log_masses = zip(*(found[level] for level in levels), strict=True)
+    centres, roots = [shape.centre for shape in shapes], [_lower(shape.root) for shape in shapes]
+    return Funnel(axis, section.free, *map(np.array, (levels, centres, roots, log_masses)))
+
+
+def _lower(root: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of the same covariance, without squaring its condition number."""
+    lower = np.linalg.qr(root.T)[1].T
+    return lower * np.sign(lower.diagonal())
+
+
+def _stretch(root: np.ndarray, other: np.ndarray) -> float:
+    """The largest change of log scale in any direction."""
+    return float(
+        np.abs(np.log(np.linalg.svd(np.linalg.solve(root, other), compute_uv=False))).max()
+    )
+
+
+def _narrowing(funnel: Funnel) -> float:
+    return _stretch(funnel.roots[0], funnel.roots[-1])
