@@ -7,13 +7,14 @@ import sys
 import time
 import tracemalloc
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import covey
-from covey.models.mixture import running
+from covey.models.mixture import job, running, tuning
 from covey.models.mixture.job import SAMPLING
 from covey.results.storage import read_file
 
@@ -39,6 +40,21 @@ def test_an_automatic_rank_matches_the_dense_fit_and_says_so(unbroken):
     ours, theirs = (one.overall_risk([0.1, 0.9]) for one in (fit, unbroken))
     assert ((ours["mean"] - theirs["mean"]).abs() < 0.2 * theirs["sd"]).all()
     assert "error is over" in str(fitted(rank=3))
+
+
+def test_a_rank_that_proves_too_low_after_warm_up_is_raised(monkeypatch):
+    right, stages = tuning.retuned, []
+
+    def too_few_at_first(problem, now, path, *rest):
+        stages.append(len(path))
+        found = right(problem, now, path, *rest)
+        return found if len(path) > 40 else replace(found, model_knots=found.model_knots[:3])
+
+    monkeypatch.setattr(job, "retuned", too_few_at_first)
+    fit = fitted(rank="auto")
+    assert max(stages) > 40
+    assert fit.rank > 3
+    assert "error is over" not in str(fit)
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
@@ -163,7 +179,7 @@ def test_a_killed_run_resumes_to_the_same_draws(unbroken, tmp_path):
     path = tmp_path / "run.nc"
     code = f"""
 import covey, time
-from covey.models.mixture import running
+from covey.models.mixture import job, running, tuning
 running._SECONDS_BETWEEN_SAVES, running._WORK_PER_SEGMENT = 0, 1e8
 cohort = covey.datasets.mixture(60, 3, seed=2)
 covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1, checkpoint={str(path)!r})

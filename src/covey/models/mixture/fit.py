@@ -19,7 +19,6 @@ from covey.models.mixture.problem import Units
 from covey.models.mixture.risks import RiskSummaries
 from covey.models.mixture.running import run_jobs
 from covey.models.mixture.surface import Surface
-from covey.models.mixture.tuning import rank_errors, row_weights, witnesses_among
 from covey.models.mixture.walker import FAILURES
 from covey.priors.coefficients import NormalPrior
 from covey.results.describing import prior_arrays
@@ -42,16 +41,12 @@ def record_of(
     workers: Workers,
 ) -> Record:
     """The path has the reported parameters, and then the working draws."""
-    problem, knots, (header, arrays) = job.problem, job.tuning.model_knots, job.packed()
+    problem, (header, arrays) = job.problem, job.packed()
     notes, error = [], None
     if failures := int(job.tally[FAILURES, 0]):
         notes.append(f"{failures:,} proposals were rejected for a numerically singular covariance.")
-    if len(knots):
-        first, draws = problem.design.shape[1] + 1, job.path.reshape(-1, job.path.shape[2])
-        thetas = draws[:, first : first + problem.points.shape[1] + 2]
-        thetas = witnesses_among(thetas, job.tuning.table.variances)
-        weights = row_weights(problem, job.tuning, job.states[0])
-        error = float(rank_errors(problem, knots, thetas, weights)[-1])
+    if len(job.tuning.model_knots):
+        error = job.rank_error()
         notes += error_notes(error)
     options = options | {
         "job": header,

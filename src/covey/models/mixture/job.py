@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from covey.compiled.selection import ProposalTable
+from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND
 from covey.models.mixture.chain import STAND_INS
 from covey.models.mixture.problem import Problem
 from covey.models.mixture.sites import Sites
@@ -16,7 +17,11 @@ from covey.models.mixture.tuning import (
     first_state,
     first_tuning,
     is_often_refused,
+    rank_errors,
     retuned,
+    row_weights,
+    thetas_of,
+    witnesses_among,
 )
 from covey.models.mixture.walker import CORRECTIONS
 from covey.runtime.workers import Workers
@@ -95,6 +100,12 @@ class Job:
         found, made = self.convergence(workers), self.states[0].count
         most = min(DRAWS_PER_ESS * max(self.ess, 400), MOST_STORED_VALUES // self.path.shape[2])
         spent = made * len(self.states) / most
+        may_grow = self.rank == "auto" and len(self.tuning.model_knots) < MOST_RANK
+        if may_grow and self.may_discard and spent < 0.5 and self.rank_error() > RANK_ERROR_BOUND:
+            # The run has found a rougher h than warm-up did, so it becomes warm-up's last stage.
+            self.stage = _MOST_STAGES - 1
+            self._end_stage(workers)
+            return
         if found.is_reached or spent >= 1 or spent > max(0.2, 5 * found.share_of_ess):
             self.stage = DONE
             return
@@ -104,6 +115,12 @@ class Job:
         )
         if found.is_drifting and self.may_discard:
             self.path = self.path[len(self.path) // 2 :]
+
+    def rank_error(self) -> float:
+        problem, tuning = self.problem, self.tuning
+        thetas = witnesses_among(thetas_of(problem, self.path), tuning.table.variances)
+        weights = row_weights(problem, tuning, self.states[0])
+        return float(rank_errors(problem, tuning.model_knots, thetas, weights)[-1])
 
     def convergence(self, workers: Workers) -> Convergence:
         """Of the reported parameters, and then of each exposure's inclusion."""

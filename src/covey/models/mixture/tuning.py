@@ -81,12 +81,11 @@ def retuned(
     rank: int | str | None,
 ) -> Tuning:
     """From the later part of a stage's `path`, and the `states` at its end."""
-    width = problem.design.shape[1]
-    draws = path[len(path) // 3 :].reshape(-1, path.shape[2])
-    thetas = draws[:, width + 1 : width + 3 + problem.points.shape[1]]
+    path = path[len(path) // 3 :]
+    thetas = thetas_of(problem, path)
     tuning = replace(
         tuning,
-        sigma2=float(np.median(draws[:, width])),
+        sigma2=float(np.median(path[:, :, problem.design.shape[1]])),
         table=_table(problem, tuning.table, thetas, tally),
     )
     witnesses = witnesses_among(thetas, tuning.table.variances)
@@ -102,6 +101,11 @@ def retuned(
     busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
     refused = is_often_refused(tally)
     return with_surrogate(problem, tuning, rates, witnesses, responses, busy, refused)
+
+
+def thetas_of(problem: Problem, path: np.ndarray) -> np.ndarray:
+    first, size = problem.design.shape[1] + 1, problem.points.shape[1] + 2
+    return path[:, :, first : first + size].reshape(-1, size)
 
 
 def _with_sites(problem: Problem, tuning: Tuning, states: list[State]) -> tuple[Tuning, Responses]:
