@@ -17,6 +17,7 @@ def main():
     parser.add_argument(
         "--rank", type=lambda text: text if text == "auto" else int(text), default="auto"
     )
+    parser.add_argument("--threshold", type=float, default=0.5, help="higher for rarer cases")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     cohort, rng = covey.datasets.mixture(arguments.rows, 10, seed=1), np.random.default_rng(2)
@@ -25,11 +26,10 @@ def main():
         subjects = np.arange(arguments.rows) % (arguments.rows * 9 // 40)
         noise = rng.normal(0, 0.7, arguments.rows)[subjects] + rng.normal(size=arguments.rows)
         utility = cohort.h + 0.02 * (data.age - 50) + 0.3 * data.male + noise
-        data = data.assign(outcome=utility > 0.5, subject=subjects)
+        data = data.assign(outcome=utility > arguments.threshold, subject=subjects)
+        print(f"{data.outcome.mean():.1%} are cases.")
         options |= {"family": covey.binomial("probit"), "id": "subject"}
-    covey.kmr_mixture(
-        "outcome ~ 1", covey.datasets.mixture(20).data, ["z1"], rank=8, progress=False
-    )
+    covey.kmr_mixture("outcome ~ 1", data[:20], ["z1"], rank=8, progress=False)
 
     fit, seconds = timed(
         lambda: covey.kmr_mixture(

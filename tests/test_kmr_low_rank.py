@@ -76,6 +76,13 @@ def test_detail_that_the_first_knots_hide_is_found():
     assert_alike(fit.h_summary(), fitted(data, rank=None, ess=3000).h_summary())
 
 
+def test_detail_too_faint_to_show_in_the_residuals_is_found():
+    data = survey(400, waves=30, trials=3)
+    ours, dense = ((fitted(data, rank=rank).draws.phi < 0.12).mean() for rank in ("auto", None))
+    assert dense > 0.15
+    assert ours == pytest.approx(dense, abs=0.07)
+
+
 def test_detail_that_the_knots_cannot_follow_is_pointed_out():
     assert "vary on a finer scale" in str(fitted(survey(2000, noise=0.3), rank=120))
 

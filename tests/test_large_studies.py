@@ -42,6 +42,13 @@ def test_an_automatic_rank_matches_the_dense_fit_and_says_so(unbroken):
     assert "error is over" in str(fitted(rank=3))
 
 
+@pytest.mark.parametrize("rank", [None, 40, "auto"])
+def test_a_wavy_effect_is_found_at_any_rank(rank):
+    z, noise = np.random.default_rng(1).normal(size=(2, 250))
+    fit = covey.kmr_mixture("y ~ 1", {"y": np.sin(7 * z) + noise, "z": z}, ["z"], rank=rank, seed=1)
+    assert fit.draws["r[z]"].quantile(0.05) > 2
+
+
 def test_a_rank_that_proves_too_low_after_warm_up_is_raised(monkeypatch):
     right, stages = tuning.retuned, []
 

@@ -60,6 +60,23 @@ def choose_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarra
     return points[chosen]
 
 
+def spread_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarray:
+    """All `count` of them, or every distinct row: chosen for rates doubled until none is redundant.
+
+    With fewer, a rough h could not show itself, and so would never call for more.
+    """
+    knots = choose_knots(points, rates, count)
+    if len(knots) < count:
+        points = np.unique(points, axis=0)
+        if len(points) <= count:
+            return points
+    for doublings in range(1, 80):
+        if len(knots) == count:
+            break
+        knots = choose_knots(points, rates * 2.0**doublings, count)
+    return knots
+
+
 class Features:
     """h(points) = features(points).T @ a, for a standard normal vector a with an entry per knot."""
 

@@ -149,7 +149,7 @@ def _sampled(
     else:
         found = low_rank(model, rank, settings.ess, workers)
         model, grid, notes = found.model, found.grid, found.notes
-        options |= {"rank_error": found.error, "least_phi": model.least_phi}
+        options |= {"rank_error": found.error, "least_phi": model.least_phi * model.is_cut}
         arrays["knots"] = np.array(model.places.knots)
     posterior = KmrPosterior(model, grid)
     start = warm_start(posterior, rng, workers)

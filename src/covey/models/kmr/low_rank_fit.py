@@ -91,8 +91,11 @@ class LowRankKmrFit(KmrFit):
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
         title, facts = super()._describe()
-        worst = max(part.options["rank_error"] for part in self._record.parts or [self._record])
+        parts = [part.options for part in self._record.parts or [self._record]]
+        worst, least = (max(own[key] for own in parts) for key in ("rank_error", "least_phi"))
         facts.insert(2, ("Low rank", describe_rank(self.rank, worst)))
-        if (least := self._options["least_phi"]) > self._options["kernel_prior"]["phi_lower"] > 0:
-            facts.insert(3, ("", f"phi is kept above {least:.3g}, the finest that they resolve"))
+        if least:
+            facts.insert(
+                3, ("", f"they cannot resolve a phi below {least:.3g}, so that is cut off")
+            )
         return title, facts

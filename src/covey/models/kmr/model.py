@@ -97,6 +97,10 @@ class Kmr:
         """The prior's bound, or what the knots can resolve if that is higher."""
         return max(self.prior_least_phi, min(self.places.resolution, self.prior.phi_upper / 2))
 
+    @property
+    def is_cut(self) -> bool:
+        return self.least_phi > self.prior_least_phi
+
     def likelihood(
         self, latent: np.ndarray, rows: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy  # Its spatial loads on first use, so that a GLM does not wait for it.
 from scipy import special
 
-from covey.gp.knots import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, choose_knots, error_notes
+from covey.gp.knots import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, error_notes, spread_knots
 from covey.models.kmr.grid import PhiGrid, build_grid
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.node import Node
@@ -23,8 +23,9 @@ _MOST_AT_RESOLUTION = 0.01
 # Scores of a pattern in the residuals: one that is worth a look, and one that is beyond doubt.
 _SUSPECT_SCORE, _CLEAR_SCORE = 2.0, 6.0
 _KNOTS_PER_CELL = 4
-# A look tries these multiples of its knots' resolution, for a log mass this near the best.
-_LOOKS, _NEAR_BEST = (1.5, 2.2, 3.3), 4.5
+# A look at finer values of phi takes at least the knots that this many multiplications allow. It
+# steps through phi by this factor, and counts if it finds this share of the posterior.
+_LOOK_COST, _LOOK_STEP, _LOOK_SHARE = 1e9, 1.6, 0.02
 _FINER_NOTE = (
     "The data vary on a finer scale than this fit follows, so the exact model might put phi lower. "
     "Check a higher rank for changes."
@@ -45,56 +46,59 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
     """The model with its knots. For "auto", they are added to until they fall short no more.
 
     The error is measured at the fitted phi, so it cannot show detail that the knots hide
-    altogether. That shows as phi pressing on their resolution, or as a pattern in the residuals.
+    altogether. So finer knots get a look, and so does a pattern in the residuals.
     """
     points = model.places.points
     distinct, owners = np.unique(points, axis=0, return_inverse=True)
     most = min(MOST_RANK, MOST_FEATURES // len(points) - model.design.shape[1], len(distinct))
     count = _FIRST_RANK if rank == "auto" else int(rank)
-    knots = _spread_knots(distinct, count, model.prior.phi_upper)
+    knots = _knots(distinct, count, model.prior.phi_upper)
     while True:
         model = replace(model, places=Places(points, knots))
         grid = build_grid(model, ess, workers)
-        (phi, variance, error), is_cut = _low_tail(grid), _is_cut(model, grid)
+        (phi, variance, error), presses = _low_tail(grid), _presses_on_the_cut(model, grid)
         score, cells = _pattern(grid, distinct, owners.ravel()) if count < len(distinct) else (0, 0)
         workers.progress.say(f"{len(knots)} knots have an error of {error:.2g}.")
-        may_grow, detailed = rank == "auto" and count < most, min(_KNOTS_PER_CELL * cells, most)
-        if may_grow and (error > RANK_ERROR_BOUND or is_cut):
+        may_grow = rank == "auto" and count < most
+        if may_grow and (error > RANK_ERROR_BOUND or presses):
             weights = _best_fit(grid)[1] * variance
-            least = min(math.ceil((2 if is_cut else 1.3) * count), most)
+            least = min(math.ceil((2 if presses else 1.3) * count), most)
             counts = np.geomspace(least, min(4 * count, most), 5).round().astype(int)
             for count in np.unique(counts).tolist():
-                knots = _spread_knots(distinct, count, phi)
+                knots = _knots(distinct, count, phi)
                 missed = Places(points, knots).features(phi**-2).missed(points, weights)[-1]
                 if missed < 0.3 * RANK_ERROR_BOUND:  # With a margin, since more knots let phi fall.
                     break
         else:
+            # A small study's score is too weak to go by, but then a look is cheap.
+            look = min(math.isqrt(int(_LOOK_COST / len(points))), most)
+            if score > _SUSPECT_SCORE and cells <= most:
+                look = max(look, min(_KNOTS_PER_CELL * cells, most))
             is_hidden = score > _CLEAR_SCORE
-            if may_grow and score > _SUSPECT_SCORE and cells <= most and count < detailed:
-                count, knots, is_hidden = detailed, _spread_knots(distinct, detailed, phi), False
-                if _has_mass(replace(model, places=Places(points, knots)), grid, workers):
+            if may_grow and count < look:
+                count, knots = look, _knots(distinct, look, phi)
+                if _has_mass(replace(model, places=Places(points, knots)), model, grid, workers):
                     continue
-            notes = error_notes(error) or [_FINER_NOTE] * (is_cut or is_hidden)
+                is_hidden = is_hidden and cells > most
+            notes = error_notes(error) or [_FINER_NOTE] * (presses or is_hidden)
             return LowRank(model, grid, error, notes)
 
 
-def _has_mass(model: Kmr, grid: PhiGrid, workers: Workers) -> bool:
-    """Whether the finest values of phi that this model resolves compete with those of `grid`."""
-    guess = grid.nodes[int(grid.masses.argmax())].fitted
-    phis = [min(times * model.least_phi, model.prior.phi_upper) for times in _LOOKS]
-    masses = workers.map(lambda phi: Node(model, math.log(phi), guess).log_masses, phis)
-    return max(map(special.logsumexp, masses)) > grid.log_masses.max() - _NEAR_BEST
+def _has_mass(finer: Kmr, model: Kmr, grid: PhiGrid, workers: Workers) -> bool:
+    """Whether the values of phi that only the `finer` model resolves hold part of the posterior."""
+    guess, step = grid.nodes[int(grid.masses.argmax())].fitted, math.log(_LOOK_STEP)
+    highest = math.log(min(2 * model.least_phi, model.prior.phi_upper))
+    log_phis = np.arange(highest, min(math.log(1.3 * finer.least_phi), highest - step), -step)
+    masses = workers.map(lambda at: Node(finer, at, guess).log_masses, log_phis.tolist())
+    found = special.logsumexp(np.concatenate(list(masses))) + math.log(step)
+    known = special.logsumexp(grid.log_masses, b=grid.weights * np.diff(grid.log_phis)[0])
+    return bool(found > known + math.log(_LOOK_SHARE))
 
 
-def _spread_knots(distinct: np.ndarray, count: int, phi: float) -> np.ndarray:
-    """Chosen for the largest phi, up to this one, at which none of them is redundant."""
+def _knots(distinct: np.ndarray, count: int, phi: float) -> np.ndarray:
     if count >= len(distinct):
         return distinct
-    for halvings in range(80):
-        knots = choose_knots(distinct, np.full(distinct.shape[1], 2.0**halvings / phi**2), count)
-        if len(knots) == count:
-            break
-    return knots
+    return spread_knots(distinct, np.full(distinct.shape[1], phi**-2), count)
 
 
 def _low_tail(grid: PhiGrid) -> tuple[float, float, float]:
@@ -109,9 +113,9 @@ def _low_tail(grid: PhiGrid) -> tuple[float, float, float]:
     return phi, variance, error
 
 
-def _is_cut(model: Kmr, grid: PhiGrid) -> bool:
+def _presses_on_the_cut(model: Kmr, grid: PhiGrid) -> bool:
     least, (first, second) = model.least_phi, grid.log_phis[:2]
-    reaches = least > model.prior_least_phi and first < math.log(least) + 1e-9
+    reaches = model.is_cut and first < math.log(least) + 1e-9
     return bool(
         reaches and grid.masses[0] / grid.weights[0] > _MOST_AT_RESOLUTION * (second - first)
     )

@@ -10,6 +10,7 @@ from covey.compiled.selection import ProposalTable
 from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND
 from covey.models.mixture.chain import STAND_INS
 from covey.models.mixture.problem import Problem
+from covey.models.mixture.scouting import scouted
 from covey.models.mixture.sites import Sites
 from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.tuning import (
@@ -31,7 +32,7 @@ from covey.sampling.settings import MOST_STORED_VALUES
 
 # Iterations of each chain. The last stage is repeated while the rank or the chains are unsettled.
 _WARM_UP = (10, 20, 40)
-_MOST_STAGES = 7
+_SCOUTING_STAGE, _MOST_STAGES = 2, 7
 DRAWS_PER_ESS = 150
 # An exposure that is in less often than this is judged by its PIP alone.
 _RARELY_IN = 0.02
@@ -79,6 +80,8 @@ class Job:
         self.tuning = retuned(
             self.problem, self.tuning, self.path, self.tally, self.states, self.rank
         )
+        if self.stage == _SCOUTING_STAGE:
+            self.states = scouted(self.problem, self.tuning, self.states, workers)
         self.target = _WARM_UP[min(self.stage, len(_WARM_UP) - 1)]
         if self.stage >= len(_WARM_UP):
             r_hat = self.convergence(workers).diagnostics.r_hat

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.selection import MOVES, ProposalTable
-from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots
+from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots, spread_knots
 from covey.models.mixture.chain import draw_latent, predictors
 from covey.models.mixture.priors import slab_quantiles
 from covey.models.mixture.problem import Problem, Responses
@@ -16,7 +16,7 @@ from covey.models.mixture.walker import CORRECTIONS
 from covey.runtime.seeds import generator
 
 CHAINS_KEY = 7
-_FIRST_RANK = 48
+_FIRST_RANK, _LEAST_RANK = 48, 32
 _WITNESSES = 12
 _PREDICTORS = 20
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
@@ -61,9 +61,8 @@ def first_tuning(problem: Problem, rank: int | str | None) -> Tuning:
     )
     knots = points[:0]
     if rank is not None:
-        knots = choose_knots(
-            points, rates, min(_FIRST_RANK, _FIRST_RANK if rank == "auto" else int(rank))
-        )
+        count = _FIRST_RANK if rank == "auto" else min(_FIRST_RANK, int(rank))
+        knots = spread_knots(points, rates, count)
     return Tuning(table, points[:0], rates[:0], knots, len(rates) + 4, _first_sigma2(problem))
 
 
@@ -183,11 +182,12 @@ def _model_knots(
     now: int,
 ) -> np.ndarray:
     if rank != "auto":
-        return choose_knots(
-            problem.points, rates, min(int(rank), 2 * max(now, _FIRST_RANK) + int(rank) // 2)
-        )
+        count = min(int(rank), 2 * max(now, _FIRST_RANK) + int(rank) // 2)
+        return spread_knots(problem.points, rates, count)
     knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
     enough = rank_errors(problem, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
+    count = int(enough.argmax()) + 1 if enough.any() else 2 * len(knots)
     # A short stage can miss the roughest h, so the rank falls only by steps.
-    return knots[: max(int(enough.argmax()) + 1, 24, 3 * now // 5)] if enough.any() else knots
+    count = min(max(count, _LEAST_RANK, 3 * now // 5), 2 * now + 32, MOST_RANK)
+    return knots[:count] if count <= len(knots) else spread_knots(problem.points, rates, count)
