@@ -39,6 +39,8 @@ def test_an_automatic_rank_matches_the_dense_fit_and_says_so(unbroken):
     assert ((ours.pip - theirs.pip).abs() <= 4 * np.hypot(ours.mcse, theirs.mcse) + 0.005).all()
     ours, theirs = (one.overall_risk([0.1, 0.9]) for one in (fit, unbroken))
     assert ((ours["mean"] - theirs["mean"]).abs() < 0.2 * theirs["sd"]).all()
+    far = DATA[:2].assign(z1=[8, 60])
+    np.testing.assert_allclose(fit.predict(far)["sd"], unbroken.predict(far)["sd"], rtol=0.25)
     assert "error is over" in str(fitted(rank=3))
 
 

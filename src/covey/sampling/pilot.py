@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.ellipsoid import Ellipsoid, Student
-from covey.sampling.moves.independence import Independence, scan
+from covey.sampling.moves.independence import Independence, efficiency_of, scan
 from covey.sampling.target import Target, nan_as_impossible
 
 _GOOD_ENOUGH = 0.9
@@ -63,9 +63,7 @@ class Pilot:
         steps = _BURN_IN // 2 if self.efficiency > _GOOD_ENOUGH else _BURN_IN
         more = Pilot.drawn(target, self.proposal, steps * particles, rng)
         stretch, _ = scan(points, weights, more.points, more.weights, rng)
-        # Were every particle as likely to move, it would be acceptance / (2 - acceptance).
-        efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
-        return Independence(self.proposal, max(efficiency, 0.02)), stretch.path[-1]
+        return Independence(self.proposal, efficiency_of(stretch.acceptance)), stretch.path[-1]
 
 
 def probes(shape: Ellipsoid, directions: np.ndarray) -> np.ndarray:

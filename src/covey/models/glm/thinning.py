@@ -17,7 +17,7 @@ from covey.models.glm.expansion import Expansion, Surrogate, expand, usual_radiu
 from covey.models.glm.model import Glm
 from covey.models.glm.posterior import Posterior
 from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.moves.independence import Independence
+from covey.sampling.moves.independence import Independence, efficiency_of
 from covey.sampling.pilot import MOST_TAIL_EXCESS, PROBE_DISTANCE, probes
 from covey.sampling.run import Start
 from covey.sampling.target import Move, Stretch, Target, gather, log_uniform
@@ -147,8 +147,7 @@ def _burnt_in(
     """The burn-in is also the trial of whether thinning pays."""
     move = replace(move, inner=inner.move)
     stretch = gather(move.advance(posterior, inner.points, _BURN_IN, rng))
-    efficiency = (stretch.acceptance / (2 - stretch.acceptance)) ** 1.3 * 0.93
-    efficiency = max(min(efficiency, inner.move.efficiency), 0.01)
+    efficiency = min(efficiency_of(stretch.acceptance), inner.move.efficiency)
     passes = stretch.passes / (_BURN_IN * len(inner.points))
     full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
     if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):

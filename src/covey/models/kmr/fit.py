@@ -18,8 +18,9 @@ from covey.models.kmr.posterior import KmrPosterior
 from covey.results.extending import extended, extension_settings
 from covey.results.figures import BAND, GUIDE, INK, label_rows, panel, point_ranges
 from covey.results.loo import smoothed
+from covey.results.prediction import ByBlock, Rows
 from covey.results.record import Record
-from covey.results.regression import ByBlock, RegressionFit, Rows
+from covey.results.regression import RegressionFit
 from covey.results.tables import INTERVAL_COLUMNS, interval_values, tail_levels
 from covey.runtime.seeds import generator, part_generator
 from covey.runtime.workers import Workers, slices, working

@@ -9,7 +9,8 @@ import numpy as np
 from covey.gp.knots import describe_rank
 from covey.models.kmr.fit import KmrFit
 from covey.models.kmr.places import Places
-from covey.results.regression import MOST_SIMULATED_VALUES, ByBlock, RegressionFit
+from covey.results.prediction import MOST_SIMULATED_VALUES, ByBlock
+from covey.results.regression import RegressionFit
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Workers, working
 
@@ -41,12 +42,9 @@ class LowRankKmrFit(KmrFit):
         return Places(self._record.arrays["Z"], self._record.arrays["knots"])
 
     def _fitted_h(self, chosen: np.ndarray) -> ByBlock:
-        if not self._record.parts:
-            return self._through_knots(self._record.arrays["Z"], chosen)
-        parts = list(self._by_part(chosen))
-        order = np.argsort(np.concatenate([members for _, members, _ in parts]))
-        each = [part._fitted_h(own) for part, _, own in parts]
-        return lambda block: np.concatenate([h(block) for h in each])[order]
+        return self._across_parts(
+            chosen, lambda part, own: part._through_knots(part._record.arrays["Z"], own)
+        )
 
     def _through_knots(self, points: np.ndarray, chosen: np.ndarray) -> ByBlock:
         places, first, nodes = self._places(), len(self._record.names), []

@@ -15,9 +15,11 @@ from scipy import linalg, sparse
 from covey.compiled.kernels import kernel
 from covey.gp.knots import Features
 from covey.models.mixture.problem import Predictor, Problem, Responses
+from covey.runtime.workers import slices
 
 # Added to K's diagonal, so that a draw from the prior can be made by Cholesky.
 _NUGGET = 1e-10
+_CLUSTERS_PER_BLOCK = 512
 
 
 class DenseFactor:
@@ -94,25 +96,29 @@ def eliminated(
 
 
 class LowRankFactor:
-    """K is F'F, for features F with a row for each knot. No n x n matrix is formed."""
+    """K is F'F, for features F with a row for each knot. No n x n matrix is formed.
+
+    Draws of a binary model's predictor need F again, so it is kept, unless the factor is `lean`.
+    """
 
     def __init__(
-        self, problem: Problem, theta: np.ndarray, responses: Responses, knots: np.ndarray
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        responses: Responses,
+        knots: np.ndarray,
+        lean: bool = False,
     ) -> None:
         self.problem, self.responses, self.features = (
             problem,
             responses,
             Features(knots, theta[:-2]),
         )
-        roots, size = responses.roots, len(knots) + problem.design.shape[1] + 1
-        # Latent draws need the features again; a Gaussian model does not keep them.
+        roots, own, size = responses.roots, len(knots), len(knots) + problem.design.shape[1] + 1
         self._kept: list[tuple[slice, np.ndarray]] = []
-        self._moments, self._sums = (
-            np.zeros((size, size)),
-            np.zeros((len(problem.starts) - 1, size)),
-        )
+        self._moments, sums = np.zeros((size, size)), np.zeros((len(problem.starts) - 1, size))
         for block in self.features.blocks(len(roots)):
-            values, own = self.features(problem.points[block], roots[block]), len(knots)
+            values = self.features(problem.points[block], roots[block])
             fixed = np.column_stack(
                 [roots[block, None] * problem.design[block], responses.scaled[block]]
             )
@@ -123,10 +129,12 @@ class LowRankFactor:
                 clusters = problem.clusters[block]
                 entries = roots[block], (clusters - clusters[0], np.arange(len(clusters)))
                 members, rows = sparse.csr_array(entries), slice(clusters[0], clusters[-1] + 1)
-                self._sums[rows] += np.hstack([members @ values.T, members @ fixed])
-            if not problem.is_gaussian:
+                sums[rows] += np.hstack([members @ values.T, members @ fixed])
+            if not (lean or problem.is_gaussian):
                 self._kept.append((block, values))
         self._moments[own:, :own] = self._moments[:own, own:].T
+        # By cluster. Only the response's sums ever change, so copies share the others.
+        self._sums, self._response_sums = sums[:, :-1], sums[:, -1]
         self._removed: np.ndarray = np.zeros((size, size))
         self._cluster_weights = np.bincount(problem.clusters, roots[: len(problem.clusters)] ** 2)
         self._eliminate(theta)
@@ -134,14 +142,12 @@ class LowRankFactor:
     def _eliminate(self, theta: np.ndarray, same_clusters: bool = False) -> None:
         growth = 1 + theta[-1] * self._cluster_weights
         self.theta, self._shrinkage = theta, theta[-1] / growth
-        if same_clusters:
-            self._removed = self._removed.copy()
-            self._removed[-1] = self._removed[:, -1] = (
-                self._shrinkage * self._sums[:, -1]
-            ) @ self._sums
-        else:
-            shrunk = self._sums * np.sqrt(self._shrinkage)[:, None]
-            self._removed = shrunk.T @ shrunk
+        self._removed = removed = self._removed * same_clusters
+        for part in slices(0 if same_clusters else len(growth), _CLUSTERS_PER_BLOCK):
+            shrunk = self._sums[part] * np.sqrt(self._shrinkage[part, None])
+            removed[:-1, :-1] += shrunk.T @ shrunk
+        pulled = self._shrinkage * self._response_sums
+        removed[-1] = removed[:, -1] = np.append(pulled @ self._sums, pulled @ self._response_sums)
         self._lower, self._across, self._gram, log_det = eliminated(*self.blocks(), theta[-2])
         self.log_det = float(np.log(growth).sum()) + log_det
 
@@ -161,18 +167,20 @@ class LowRankFactor:
 
     def with_response(self, responses: Responses) -> Self:
         other, problem, scaled = copy.copy(self), self.problem, responses.scaled
-        other.responses, other._moments, other._sums = (
-            responses,
-            self._moments.copy(),
-            self._sums.copy(),
-        )
-        on_features = sum(values @ scaled[block] for block, values in self._kept)
+        other.responses, other._moments = responses, self._moments.copy()
+        if self._kept:
+            on_features = sum(values @ scaled[block] for block, values in self._kept)
+        else:
+            features, weighted = self.features, responses.roots * scaled
+            blocks = features.blocks(len(scaled))
+            on_knots = sum(features.kernel(problem.points[b]) @ weighted[b] for b in blocks)
+            on_features = features.whitening @ on_knots
         last = np.hstack(
             [on_features, (responses.roots * scaled) @ problem.design, scaled @ scaled]
         )
         other._moments[-1] = other._moments[:, -1] = last
         if problem.has_clusters:
-            other._sums[:, -1] = np.bincount(problem.clusters, responses.roots * scaled)
+            other._response_sums = np.bincount(problem.clusters, responses.roots * scaled)
         other._eliminate(self.theta, same_clusters=True)
         return other
 

@@ -24,8 +24,8 @@ from covey.priors.coefficients import NormalPrior
 from covey.results.describing import prior_arrays
 from covey.results.extending import extension_settings
 from covey.results.loo import smoothed
+from covey.results.prediction import MOST_SIMULATED_VALUES, ByBlock, Rows
 from covey.results.record import Record
-from covey.results.regression import MOST_SIMULATED_VALUES, ByBlock, Rows
 from covey.runtime.workers import Workers, slices, working
 
 # Summaries use evenly spaced draws, this many for each effective one asked for.
@@ -82,7 +82,9 @@ class MixtureFit(RiskSummaries):
         values = np.empty((len(self._flat), self.n_rows))
         with working(progress=True) as workers:
             for part, members, own in self._by_part(np.arange(len(values))):
-                values[members] = part._surface.sample(part._contrasts.points, own, workers)
+                values[members] = part._surface.sample(
+                    part._contrasts.points, own, workers, fitted=True
+                )
         return values
 
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
@@ -158,14 +160,18 @@ class MixtureFit(RiskSummaries):
             with working(
                 None if len(profiles) * len(chosen) <= _VALUES_PER_BLOCK else 1
             ) as workers:
-                return surface.sample(profiles[block], chosen, workers, joint=False)
+                return surface.sample(
+                    profiles[block], chosen, workers, joint=False, fitted=rows.is_fitted
+                )
 
         if rng is None:
             return marginal
         if not self.rank:
             check_dense_size(len(profiles), "Simulate the new rows in parts.")
         with working(progress=True) as workers:
-            values = surface.sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))
+            values = surface.sample(
+                profiles, chosen, workers, stream=int(rng.integers(1, 2**32)), fitted=rows.is_fitted
+            )
         if id := self._options["id"]:
             labels = rows.columns.values.get(id, np.arange(len(profiles)))
             clusters = pd.factorize(labels)[0]
@@ -204,7 +210,7 @@ class MixtureFit(RiskSummaries):
         ):
             block = slice(problem.starts[part.start], problem.starts[part.stop])
             rows, own = problem.order[block], outcome[block]
-            eta = surface.sample(self._contrasts.points[rows], chosen, Workers())
+            eta = surface.sample(self._contrasts.points[rows], chosen, Workers(), fitted=True)
             eta += coefficients @ self._design.matrix[rows].T + own.shift
             logs = leaving_out.clustered_log_densities(
                 own, eta, sigma2, variances, problem.clusters[block]

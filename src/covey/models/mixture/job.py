@@ -123,7 +123,7 @@ class Job:
         problem, tuning = self.problem, self.tuning
         thetas = witnesses_among(thetas_of(problem, self.path), tuning.table.variances)
         weights = row_weights(problem, tuning, self.states[0])
-        return float(rank_errors(problem, tuning.model_knots, thetas, weights)[-1])
+        return float(rank_errors(problem, tuning.model_knots, thetas, weights)[:, -1].mean())
 
     def convergence(self, workers: Workers) -> Convergence:
         """Of the reported parameters, and then of each exposure's inclusion."""

@@ -1,5 +1,6 @@
 """h at any exposure profiles, from a mixture's working draws: one factorisation for each draw."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from covey.compiled.kernels import kernel
 from covey.gp.dense import Conditioner, root_of
+from covey.gp.knots import Features
 from covey.models.mixture.factors import DenseFactor
 from covey.models.mixture.problem import Problem
 from covey.runtime.seeds import generator
@@ -41,19 +43,21 @@ class Surface:
         workers: Workers,
         joint: bool = True,
         stream: int = 0,
+        fitted: bool = False,
     ) -> np.ndarray:
         """(chosen, profiles), in the user's units. A draw that is chosen again gets fresh noise.
 
         Unless `joint`, each profile's own distribution is right, but not how they vary together.
+        At `fitted` rows, a low-rank h is what the knots give and no more.
         """
         points = profiles / self.problem.units.exposures
         numbers, places = np.unique(chosen, return_inverse=True)
         draw: Callable[..., np.ndarray] = self._joint if joint else self._marginal
+        if len(self.knots):
+            draw = functools.partial(self._at_low_rank, fitted=fitted)
 
         def task(at: int) -> np.ndarray:
             number = int(numbers[at])
-            if len(self.knots):
-                return self._at_low_rank(number, points)
             return draw(
                 number, points, np.count_nonzero(places == at), generator(self.seed, stream, number)
             )
@@ -64,10 +68,18 @@ class Surface:
             workers.progress.update("Computing h", (at + 1) / len(numbers))
         return values
 
-    def _at_low_rank(self, number: int, points: np.ndarray) -> np.ndarray:
-        _, _, theta, weights = self.parts(number)
+    def _at_low_rank(
+        self, number: int, points: np.ndarray, count: int, rng: np.random.Generator, fitted: bool
+    ) -> np.ndarray:
+        """What the knots miss is added, so that a profile far from them is in doubt."""
+        _, sigma2, theta, weights = self.parts(number)
         blocks = slices(len(points), _POINTS_PER_PRODUCT)
-        return np.concatenate([weights @ kernel(self.knots, points[b], theta[:-2]) for b in blocks])
+        h = np.concatenate([weights @ kernel(self.knots, points[b], theta[:-2]) for b in blocks])
+        if fitted:
+            return h
+        features = Features(self.knots, theta[:-2])
+        left = np.concatenate([features.left(points[block]) for block in blocks])
+        return h + rng.standard_normal((count, 1)) * np.sqrt(sigma2 * theta[-2] * left)
 
     def _joint(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator

@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.compiled.selection import MOVES
 from covey.compiled.surrogate import surrogate_loop
-from covey.gp.knots import MOST_FEATURES, choose_knots
+from covey.gp.knots import choose_knots
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.problem import Problem, Responses
 from covey.models.mixture.sketch import Sketch
@@ -104,9 +104,7 @@ def _with_sketch(
     sizes = [
         size
         for size in (int(share * rank) for share in _SKELETON_POINTS_PER_KNOT)
-        if size > least
-        and _sketch_cost(problem, rank, size) < cost / _LEAST_SAVING
-        and (problem.is_gaussian or size * len(problem.y) <= MOST_FEATURES)
+        if size > least and _sketch_cost(problem, rank, size) < cost / _LEAST_SAVING
     ]
     if not sizes:
         return None

@@ -19,6 +19,7 @@ CHAINS_KEY = 7
 _FIRST_RANK, _LEAST_RANK = 48, 32
 _WITNESSES = 12
 _PREDICTORS = 20
+_SETTLED_LENGTH = 20
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
 
 
@@ -95,7 +96,9 @@ def retuned(
     tuning, responses = _with_sites(problem, tuning, states)
     if rank is not None:
         weights, now = row_weights(problem, tuning, states[0]), len(tuning.model_knots)
-        knots = _model_knots(problem, rates, witnesses[1::2], weights, rank, now)
+        # Early on, the roughest draws are those of a chain that has yet to drop an exposure.
+        tried = witnesses[:-3:2] if len(path) < _SETTLED_LENGTH else witnesses[1::2]
+        knots = _model_knots(problem, rates, tried, weights, rank, now)
         tuning = replace(tuning, model_knots=knots)
     busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
     refused = is_often_refused(tally)
@@ -167,9 +170,9 @@ def witnesses_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
 def rank_errors(
     problem: Problem, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """For the first 1, 2, ... knots: the mean over `thetas` of what `RANK_ERROR_BOUND` bounds."""
-    return np.mean(
-        [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas], axis=0
+    """(thetas, knots): what `RANK_ERROR_BOUND` bounds, for the first 1, 2, ... knots."""
+    return np.array(
+        [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas]
     )
 
 
@@ -186,7 +189,7 @@ def _model_knots(
         return spread_knots(problem.points, rates, count)
     knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
-    enough = rank_errors(problem, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
+    enough = rank_errors(problem, knots, thetas, weights).mean(axis=0) < 0.5 * RANK_ERROR_BOUND
     count = int(enough.argmax()) + 1 if enough.any() else 2 * len(knots)
     # A short stage can miss the roughest h, so the rank falls only by steps.
     count = min(max(count, _LEAST_RANK, 3 * now // 5), 2 * now + 32, MOST_RANK)

@@ -51,7 +51,7 @@ def skeleton_of(
     problem: Problem, tuning: Tuning, cluster_variance: float, responses: Responses
 ) -> LowRankFactor:
     theta = np.append(tuning.sketch_rates, [1, cluster_variance])
-    return LowRankFactor(problem, theta, responses, tuning.surrogate_knots)
+    return LowRankFactor(problem, theta, responses, tuning.surrogate_knots, lean=True)
 
 
 class Walker:

@@ -48,6 +48,11 @@ class Independence:
             yield self.proposal.draw((batch.stop - batch.start) * len(points), rng)
 
 
+def efficiency_of(acceptance: float) -> float:
+    """Were every particle as likely to move, it would be acceptance / (2 - acceptance)."""
+    return max((acceptance / (2 - acceptance)) ** 1.3 * 0.93, 0.02)
+
+
 def scan(
     points: np.ndarray,
     weights: np.ndarray,

@@ -1,0 +1,156 @@
+"""Predictions and simulated outcomes, for the fitted rows or new ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from covey.errors import check_choice, check_count
+from covey.families import predictive
+from covey.formula.new_rows import new_rows
+from covey.formula.table import Columns
+from covey.results.formula_fit import FormulaFit
+from covey.results.tables import INTERVAL_COLUMNS, interval_values, tail_levels
+from covey.runtime.workers import slices, working
+from covey.sampling.settings import checked_seed
+
+MOST_SIMULATED_VALUES = 100_000_000
+_VALUES_PER_BLOCK = 2**20
+
+# For a block of rows, something's draws: (draws, rows).
+ByBlock = Callable[[slice], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to predict for: the fitted ones, or new ones with whatever `extras` the model needs."""
+
+    columns: Columns
+    matrix: ByBlock
+    offset: np.ndarray | None
+    trials: np.ndarray | None
+    is_fitted: bool
+    extras: dict[str, Any] = field(default_factory=dict)
+
+
+class PredictingFit(FormulaFit):
+    def predict(
+        self, newdata: Any = None, scale: str = "response", *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The expected outcome of each row: `mean`, `sd`, and an interval from `lower` to `upper`.
+
+        For the binomial family that is the probability of a success. `scale="link"` gives the
+        linear predictor. A new row with a missing value gets NaN. By default, the fitted rows.
+        """
+        return self._predict(self._rows(newdata), scale, level)
+
+    def posterior_predict(
+        self, newdata: Any = None, *, draws: int | None = None, seed: int | None = None
+    ) -> np.ndarray:
+        """Simulated outcomes, draws by rows. By default, one set for each posterior draw."""
+        return self._simulate(self._rows(newdata, with_trials=True), draws, seed)
+
+    def _latent(
+        self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None
+    ) -> ByBlock | None:
+        """What a model adds to the linear predictor. With `rng`, it is drawn jointly over rows."""
+        return None
+
+    def _usual_draws(self) -> np.ndarray:
+        """Those that predictions are made from: all, unless each is costly."""
+        return np.arange(len(self._flat))
+
+    def _dispersion(self, chosen: np.ndarray) -> np.ndarray | float:
+        name = {"gaussian": "sigma2", "gamma": "alpha"}.get(self.family.name)
+        return 1.0 if name is None else self._flat[chosen, self._record.names.index(name), None]
+
+    def _rows(self, newdata: Any, with_trials: bool = False, **extras: Any) -> Rows:
+        design = self._design
+        if newdata is None:
+            design = design.parts()[0]
+            columns = Columns(design.columns.values, self._index)
+            return Rows(
+                columns, design.matrix.__getitem__, design.offset, self._outcome.trials, True
+            )
+        with working():
+            found = new_rows(design, newdata, self._predictors, with_trials)
+        return Rows(found.columns, found.layout.matrix, found.offset, found.trials, False, extras)
+
+    def _linear_predictor(
+        self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None = None
+    ) -> ByBlock:
+        if self._record.parts:
+
+            def of_part(part: Self, own: np.ndarray) -> ByBlock:
+                return part._linear_predictor(
+                    part._rows(None) if rows.is_fitted else rows, own, rng
+                )
+
+            return self._across_parts(chosen, of_part)
+        coefficients = self._flat[chosen, : self._options["coefficients"]]
+        latent = self._latent(rows, chosen, rng) if len(rows.columns) else None
+
+        def predictor(block: slice) -> np.ndarray:
+            eta = (rows.matrix(block) @ coefficients.T).T
+            if rows.offset is not None:
+                eta += rows.offset[block]
+            return eta if latent is None else eta + latent(block)
+
+        return predictor
+
+    def _across_parts(
+        self, chosen: np.ndarray, of_part: Callable[[Self, np.ndarray], ByBlock]
+    ) -> ByBlock:
+        """Each of the `chosen` draws from its own imputed table's fit."""
+        parts = list(self._by_part(chosen))
+        order = np.argsort(np.concatenate([members for _, members, _ in parts]))
+        each = [of_part(part, own) for part, _, own in parts]
+        return lambda block: np.concatenate([values(block) for values in each])[order]
+
+    def _blocks(self, rows: int, draws: int) -> list[slice]:
+        return slices(rows, max(1, _VALUES_PER_BLOCK // max(draws, self._options["coefficients"])))
+
+    def _predict(self, rows: Rows, scale: str, level: float) -> pd.DataFrame:
+        check_choice("scale", scale, ("response", "link"))
+        tail_levels(level)
+        columns, chosen = rows.columns, self._usual_draws()
+        table = np.full((len(columns.index), len(INTERVAL_COLUMNS)), np.nan)
+        with working(progress=True) as workers:
+            predictor = self._linear_predictor(rows, chosen)
+
+            def summarise(block: slice) -> np.ndarray:
+                eta = predictor(block)
+                return interval_values(eta if scale == "link" else self.family.mean(eta), level)
+
+            blocks = self._blocks(len(columns), len(chosen))
+            for block, values in zip(blocks, workers.map(summarise, blocks), strict=True):
+                table[columns.positions(block)] = values
+                workers.progress.update("Predicting", block.stop / len(columns))
+        return pd.DataFrame(table, index=columns.index, columns=INTERVAL_COLUMNS)
+
+    def _simulate(self, rows: Rows, draws: int | None, seed: int | None) -> np.ndarray:
+        columns, usual = rows.columns, self._usual_draws()
+        draws = len(usual) if draws is None else check_count("draws", draws)
+        if draws * len(columns.index) > MOST_SIMULATED_VALUES:
+            raise ValueError(
+                f"{draws:,} draws of {len(columns.index):,} rows are past the limit of "
+                f"{MOST_SIMULATED_VALUES:,} values. Pass draws="
+                f"{MOST_SIMULATED_VALUES // len(columns.index)} or fewer."
+            )
+        rng = np.random.default_rng(checked_seed(seed))
+        chosen = (
+            usual if draws == len(usual) else np.resize(rng.permutation(len(self._flat)), draws)
+        )
+        outcomes = np.full((draws, len(columns.index)), np.nan)
+        with working():
+            predictor, dispersion = (
+                self._linear_predictor(rows, chosen, rng),
+                self._dispersion(chosen),
+            )
+            for block in self._blocks(len(columns), draws):
+                trials = None if rows.trials is None else rows.trials[block]
+                found = predictive.simulate(self.family, predictor(block), dispersion, trials, rng)
+                outcomes[:, columns.positions(block)] = found
+        return outcomes
