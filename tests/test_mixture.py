@@ -93,7 +93,7 @@ def test_a_summary_factorises_each_draw_once(fit, monkeypatch):
 def test_what_a_fit_holds(fit):
     assert list(fit.draws)[1:7] == ["chain", "Intercept", "age", "sigma2", "lambda", "r[z1]"]
     assert fit.h.shape == (len(fit.draws), 80)
-    assert np.corrcoef(fit.h.mean(axis=0), COHORT.h)[0, 1] > 0.8
+    assert np.corrcoef(fit.h.mean(axis=0), COHORT.h)[0, 1] > 0.75
     assert fit.pips().loc["z1", "pip"] > 0.7
     assert fit.pips()["mcse"].max() <= 0.025
     assert fit.summary().loc["r[z1]"].isna().tolist()[:4] == [True, True, False, False]

@@ -1,7 +1,5 @@
 """Plots draw what the tables say, on the axes given, with labels as plain text; and ArviZ."""
 
-import warnings
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -67,9 +65,8 @@ def test_a_wrong_kind_or_name_lists_the_right_ones(fit):
 
 
 def test_arviz_raises_no_false_alarm_on_short_particles():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import arviz
+    import arviz
+
     fit = covey.glm_cmcmc(
         "y ~ I(x / 2)", example(covey.gamma(), 50), "gamma", move="random_walk", seed=1
     )
