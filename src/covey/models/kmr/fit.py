@@ -232,9 +232,8 @@ class KmrFit(RegressionFit):
             return ax
         ranks = np.linspace(1, len(table), min(len(table), _MOST_DRAWN_ROWS)).round().astype(int)
         ax, table = panel(ax, 7, 4.2), table.iloc[ranks - 1]
-        ax.vlines(
-            ranks, table["lower"], table["upper"], color=BAND, linewidth=min(2, 250 / len(table))
-        )
+        width = np.clip(250 / len(table), 0.6, 2)
+        ax.vlines(ranks, table["lower"], table["upper"], color=BAND, linewidth=width)
         ax.axhline(0, color=GUIDE, linewidth=0.8, linestyle="--")
         ax.plot(ranks, table["mean"], ".", color=INK, markersize=4)
         ax.set(xlabel="Rows, in order of their effect", ylabel=label)
