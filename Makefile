@@ -42,7 +42,7 @@ benchmark: .venv/has-peers
 gpu:
 	$(PYTHON) -m venv .venv-gpu
 	.venv-gpu/bin/python -m pip install --quiet --editable '.[$(CUDA),demo]' arviz-stats pytest numpyro 'jax[$(CUDA)]'
-	.venv-gpu/bin/python -m pytest -q -rs -m gpu tests/test_cuda.py
+	.venv-gpu/bin/python -m pytest -q -rs -m gpu tests/backends/test_cuda.py
 	.venv-gpu/bin/python benchmarks/gpu.py
 
 $(BIN)/python:

@@ -11,7 +11,7 @@ from glm_peers import numpyro_runs
 from measuring import draws_of, least_ess, machine, timed
 
 import covey
-from covey.backends.selection import LEAST_GPU_COST
+from covey.backends.dispatch import LEAST_GPU_COST
 
 SIZES = [(10_000, 20), (100_000, 20), (300_000, 50), (1_000_000, 50)]
 

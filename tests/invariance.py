@@ -40,7 +40,7 @@ def worst_departure(move, target, particles=8, ensembles=1000, iterations=4):
     with np.errstate(all="ignore"):
         for _ in range(ensembles):
             start = target.exact(particles, rng)
-            end = gather(move.advance(target, start, iterations, rng)).path[-1]
+            end = gather(move.advance(target, start, iterations, rng)).draws[-1]
             means.append(target.zero_mean_statistics(end).mean(axis=0))
             moved.append((end != start).any(axis=1).mean())
     assert np.mean(moved) > 0.3

@@ -5,8 +5,8 @@ from scipy import sparse
 
 from covey.backends.batched import BatchedLikelihood
 from covey.backends.rows import Rows
-from covey.compiled.lanes import WIDTH
 from covey.compiled.likelihood import TILE_ROWS, likelihood_loop
+from covey.compiled.simd import WIDTH
 from covey.runtime.workers import Workers, slices
 
 # Fixed, so that sums are added in one order whatever the number of threads.

@@ -4,8 +4,8 @@ import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
 from covey.backends.rows import Rows
-from covey.compiled.lanes import WIDTH
 from covey.compiled.predictors import predictor_loop
+from covey.compiled.simd import WIDTH
 from covey.runtime.workers import Workers, slices
 
 LEAST_WIDTH = 64

@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.lanes import WIDTH, fill, if_less, load, store
+from covey.compiled.simd import WIDTH, fill, if_less, load, store
 
 # Smaller correlations would reach the subnormal numbers that slow BLAS.
 _LEAST_LOG = -60.0

@@ -7,8 +7,8 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.lanes import WIDTH, fill, load, load_one, store
 from covey.compiled.rows import ROWS
+from covey.compiled.simd import WIDTH, fill, load, load_one, store
 
 # Few enough rows that the product of their factors stays in range, and the tile in cache.
 TILE_ROWS = 48

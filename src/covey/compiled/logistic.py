@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, source_checksum
-from covey.compiled.lanes import WIDTH, if_less, load, negative_size, store
+from covey.compiled.simd import WIDTH, if_less, load, negative_size, store
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.lanes import WIDTH, Lanes, any_less, fill, if_less, load, negative_size, store
+from covey.compiled.simd import WIDTH, Vector, any_less, fill, if_less, load, negative_size, store
 
 # The longest step: in sds at the mode, and in log odds.
 _STEP_IN_SDS, _STEP_IN_LOG_ODDS = 1.1, 0.5
@@ -20,7 +20,7 @@ _MOST_NEWTON_STEPS, _MOST_NODES = 100, 20_000
 
 
 @inlined
-def _row(eta: Lanes, y: Lanes, trials: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def _row(eta: Vector, y: Vector, trials: Vector) -> tuple[Vector, Vector, Vector]:
     """The log likelihood, its slope and its downward curvature."""
     odds = maths.exp_of_negative(negative_size(eta))
     likelier = 1.0 / (1.0 + odds)
@@ -30,7 +30,7 @@ def _row(eta: Lanes, y: Lanes, trials: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inlined
-def _mode(mean: Lanes, sd: Lanes, y: Lanes, trials: Lanes) -> tuple[Lanes, Lanes]:
+def _mode(mean: Vector, sd: Vector, y: Vector, trials: Vector) -> tuple[Vector, Vector]:
     """In sds from the mean, and the precision there. Newton's steps stay within a bracket."""
     successes, failures = y + 0.5, trials - y + 0.5
     weight = sd * successes * failures / (trials + 1.0)

@@ -6,7 +6,7 @@ Each polynomial is the Chebyshev interpolant of the function and range named abo
 import math
 
 from covey.compiled.building import inlined
-from covey.compiled.lanes import Lanes, bitwise, if_less, polynomial
+from covey.compiled.simd import Vector, bitwise, if_less, polynomial
 
 _LOG_2 = math.log(2)
 # Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
@@ -48,7 +48,7 @@ _tail_ratio = polynomial([
 
 
 @inlined
-def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """A power of two and a small excess, with exp(x) = power * (1 + excess)."""
     x = if_less(x, -EXP_LIMIT, -EXP_LIMIT, x)
     rounded = x * (1 / _LOG_2) + _ROUNDER
@@ -57,38 +57,38 @@ def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def exp_of_negative(x: Lanes) -> Lanes:
+def exp_of_negative(x: Vector) -> Vector:
     power, excess = _split_exp(x)
     return power + power * excess
 
 
 @inlined
-def exp(x: Lanes) -> Lanes:
+def exp(x: Vector) -> Vector:
     return exp_of_negative(if_less(EXP_LIMIT, x, EXP_LIMIT, x))
 
 
 @inlined
-def expm1(x: Lanes) -> Lanes:
+def expm1(x: Vector) -> Vector:
     power, excess = _split_exp(if_less(EXP_LIMIT, x, EXP_LIMIT, x))
     return (power - 1.0) + power * excess
 
 
 @inlined
-def log1p(x: Lanes) -> Lanes:
+def log1p(x: Vector) -> Vector:
     """For -1/2 <= x <= 1."""
     ratio = x / (2.0 + x)
     return ratio * _atanh_ratio(ratio * ratio)
 
 
 @inlined
-def log(x: Lanes) -> Lanes:
+def log(x: Vector) -> Vector:
     """For positive finite x. Zero gives -709; the last term keeps NaN from turning finite."""
     exponent = _added_to_two_to_52(_exponent_as_low_bits(x)) - (2.0**52 + 1023)
     return exponent * _LOG_2 + log1p(_with_unit_exponent(_without_exponent(x)) - 1.0) + 0.0 * x
 
 
 @inlined
-def scaled_normal_tail(x: Lanes) -> Lanes:
+def scaled_normal_tail(x: Vector) -> Vector:
     """Phi(x) exp(x^2 / 2) for x <= 0, which stays in range long after Phi(x) underflows."""
     shrunk = 5.0 / (5.0 - x)
     return shrunk * _tail_ratio(2.0 * shrunk - 1.0)

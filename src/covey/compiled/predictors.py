@@ -7,9 +7,9 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, source_checksum
-from covey.compiled.lanes import WIDTH, fill, load, load_one, store
 from covey.compiled.likelihood import TILE_ROWS
 from covey.compiled.rows import ROWS
+from covey.compiled.simd import WIDTH, fill, load, load_one, store
 
 
 @functools.cache

@@ -11,15 +11,15 @@ from typing import Any
 
 from covey.compiled import maths
 from covey.compiled.building import inlined
-from covey.compiled.lanes import Lanes, fill, if_less, negative_size
+from covey.compiled.simd import Vector, fill, if_less, negative_size
 
-Row = tuple[Lanes, Lanes, Lanes]
+Row = tuple[Vector, Vector, Vector]
 
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @inlined
-def logit_binary(eta: Lanes, sign: Lanes, unused: Lanes) -> Row:
+def logit_binary(eta: Vector, sign: Vector, unused: Vector) -> Row:
     margin = sign * eta
     odds = maths.exp_of_negative(negative_size(eta))
     slope = sign * if_less(margin, 0.0, 1.0, odds) / (1.0 + odds)
@@ -27,7 +27,7 @@ def logit_binary(eta: Lanes, sign: Lanes, unused: Lanes) -> Row:
 
 
 @inlined
-def logit_counts(eta: Lanes, successes: Lanes, failures: Lanes) -> Row:
+def logit_counts(eta: Vector, successes: Vector, failures: Vector) -> Row:
     near = negative_size(eta)
     odds = maths.exp_of_negative(near)
     trials = successes + failures
@@ -38,7 +38,7 @@ def logit_counts(eta: Lanes, successes: Lanes, failures: Lanes) -> Row:
 
 
 @inlined
-def probit_binary(eta: Lanes, sign: Lanes, unused: Lanes) -> Row:
+def probit_binary(eta: Vector, sign: Vector, unused: Vector) -> Row:
     margin = sign * eta
     log_bell = -0.5 * eta * eta
     bell = maths.exp_of_negative(log_bell)
@@ -49,7 +49,7 @@ def probit_binary(eta: Lanes, sign: Lanes, unused: Lanes) -> Row:
 
 
 @inlined
-def probit_counts(eta: Lanes, successes: Lanes, failures: Lanes) -> Row:
+def probit_counts(eta: Vector, successes: Vector, failures: Vector) -> Row:
     log_bell = -0.5 * eta * eta
     bell = maths.exp_of_negative(log_bell)
     tail = maths.scaled_normal_tail(negative_size(eta))
@@ -61,34 +61,34 @@ def probit_counts(eta: Lanes, successes: Lanes, failures: Lanes) -> Row:
 
 
 @inlined
-def poisson_log(gap: Lanes, count: Lanes, at_least_one: Lanes) -> Row:
+def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
     """`gap` is eta - log(at_least_one): centred so, counts in the billions do not cancel."""
     excess = at_least_one * maths.expm1(gap)
     return count * gap - excess, fill(1.0), (count - at_least_one) - excess
 
 
 @inlined
-def gamma_log(gap: Lanes, unused: Lanes, also_unused: Lanes) -> Row:
+def gamma_log(gap: Vector, unused: Vector, also_unused: Vector) -> Row:
     """`gap` is eta - log(y)."""
     excess = maths.expm1(0.0 - gap)
     return (0.0 - gap) - excess, fill(1.0), excess
 
 
 @inlined
-def gaussian_identity(gap: Lanes, unused: Lanes, also_unused: Lanes) -> Row:
+def gaussian_identity(gap: Vector, unused: Vector, also_unused: Vector) -> Row:
     """`gap` is eta - y."""
     return -0.5 * gap * gap, fill(1.0), 0.0 - gap
 
 
 @inlined
-def gaussian_log(eta: Lanes, y: Lanes, unused: Lanes) -> Row:
+def gaussian_log(eta: Vector, y: Vector, unused: Vector) -> Row:
     mean = maths.exp(eta)
     residual = y - mean
     return -0.5 * residual * residual, fill(1.0), residual * mean
 
 
 @inlined
-def gaussian_inverse(eta: Lanes, y: Lanes, unused: Lanes) -> Row:
+def gaussian_inverse(eta: Vector, y: Vector, unused: Vector) -> Row:
     mean = 1.0 / eta
     residual = mean - y
     return -0.5 * residual * residual, fill(1.0), residual * mean * mean

@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.compiled.building import called, compile_loop, source_checksum
 from covey.compiled.kernels import fill_kernel
-from covey.compiled.selection import PriorTable, ProposalTable, Widening, propose, widened
+from covey.compiled.spike_slab import PriorTable, ProposalTable, Widening, propose, widened
 
 _JITTER = 1e-7
 

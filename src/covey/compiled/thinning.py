@@ -9,8 +9,8 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.lanes import WIDTH, load, load_one, store
 from covey.compiled.rows import ROWS
+from covey.compiled.simd import WIDTH, load, load_one, store
 
 # As a share of a row's log likelihood, what rounding may add to its remainder.
 _ROUNDING = 1e-11
@@ -36,8 +36,8 @@ def thinning_loop(kind: str) -> Callable[..., None]:
     `offers` has, for the particles and then their proposals: the coefficients less the centre, the
     precision, the size by which bounds are multiplied (infinite where they do not hold), the log
     weight under the surrogate, and the bar that the old weight must be under.
-    `held` (steps, particles) gets the index of each particle's point. `tally` gets the number of
-    rows looked at, and one more than the index of a row that broke its bound.
+    `held` (steps, particles) gets the index of each particle's point. `row_counts` gets the number
+    of rows looked at, and one more than the index of a row that broke its bound.
     """
     row_likelihood, factor_sign = ROWS[kind]
     checksum = source_checksum()
@@ -58,10 +58,14 @@ def thinning_loop(kind: str) -> Callable[..., None]:
         )
         store(tile, WIDTH, value + factor_sign * maths.log(factor))
         store(tile, 2 * WIDTH, slope)
-        level, gradient, bend = tile[WIDTH], tile[2 * WIDTH], 0.5 * curvatures[row]
-        old_remainder = level + before * (gradient - bend * before) - tile[WIDTH + 1]
-        new_remainder = level + after * (gradient - bend * after) - tile[WIDTH + 2]
-        rounding = _ROUNDING * (1 + abs(level) + abs(gradient) + math.sqrt(bend)) * (1 + abs(eta))
+        level, gradient, half_curvature = tile[WIDTH], tile[2 * WIDTH], 0.5 * curvatures[row]
+        old_remainder = level + before * (gradient - half_curvature * before) - tile[WIDTH + 1]
+        new_remainder = level + after * (gradient - half_curvature * after) - tile[WIDTH + 2]
+        rounding = (
+            _ROUNDING
+            * (1 + abs(level) + abs(gradient) + math.sqrt(half_curvature))
+            * (1 + abs(eta))
+        )
         change = precisions[new] * new_remainder - precisions[old] * old_remainder
         return change, rounding * (precisions[new] + precisions[old])
 
@@ -70,7 +74,7 @@ def thinning_loop(kind: str) -> Callable[..., None]:
         offers: Any,
         rng: np.random.Generator,
         held: np.ndarray,
-        tally: np.ndarray,
+        row_counts: np.ndarray,
         tile: np.ndarray,
     ) -> None:
         _ = checksum
@@ -98,11 +102,11 @@ def thinning_loop(kind: str) -> Callable[..., None]:
                         row = _row_at(cumulative, position)
                     change, rounding = rise(rows, offers, row, old, new, tile)
                     total += change
-                    tally[0] += 1
+                    row_counts[0] += 1
                     if not whole_pass:
                         bound = size * (cumulative[row] - (cumulative[row - 1] if row else 0.0))
                         if not abs(change) <= bound + rounding:
-                            tally[1] = row + 1
+                            row_counts[1] = row + 1
                             return
                         accepted = rng.random() * bound >= change
                 if accepted:

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from covey.backends.selection import cpu_likelihood
+from covey.backends.dispatch import cpu_likelihood
 from covey.families.outcome import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import Design
+from covey.linalg.qr import QR, upper_factor, weighted_factor
 from covey.priors.coefficients import NormalPrior
 from covey.priors.ridge import Ridge
-from covey.priors.triangle import Triangle, upper_factor, weighted_factor
 from covey.runtime.workers import Workers
 
 # For links with no units: the least sd of the linear predictor about its level.
@@ -34,25 +34,25 @@ _RIDGE_SDS = 2.0 ** np.arange(-1, 7.1, 0.5)
 
 
 def under_default_prior(
-    design: Design, outcome: Outcome, triangle: Triangle, scale: Scale | None, workers: Workers
+    design: Design, outcome: Outcome, qr: QR, scale: Scale | None, workers: Workers
 ) -> tuple[Glm, Laplace | None]:
     """The model, and its mode if that had to be found. Imputed tables come stacked."""
-    size = triangle.rows
+    size = qr.rows
     if outcome.family.name == "poisson":
         size = max(size, outcome.y.sum())
-    crowding = float(np.clip(2 * len(triangle.pivots) * design.imputations / size - 1, 0, 1) ** 2)
-    ridge, level = Ridge(triangle, design.sources), outcome.constant_predictor()
+    crowding = float(np.clip(2 * len(qr.pivots) * design.imputations / size - 1, 0, 1) ** 2)
+    ridge, level = Ridge(qr, design.sources), outcome.constant_predictor()
     if outcome.family.link in _LEAST_SD:
         form = _Form(design, ridge.root(crowding), level, workers)
         vague = NormalPrior(np.zeros(len(design.names)), np.zeros((0, 0)), "")
-        return _scaled_by_its_mode(Glm(design.matrix, outcome, triangle, vague, scale), form)
-    unit, strength = _response_unit(design, outcome, triangle, level), 1.0
+        return _scaled_by_its_mode(Glm(design.matrix, outcome, qr, vague, scale), form)
+    unit, strength = _response_unit(design, outcome, qr, level), 1.0
     if crowding and outcome.family.link == "identity":
         strength = _SD_IN_UNITS / _best_ridge_sd(design, ridge, level, unit)
     form = _Form(design, ridge.root(crowding, strength), level, workers)
-    rows = triangle.factor / triangle.rows**0.5
-    prior = form.prior(rows, triangle.ones @ triangle.factor / triangle.rows)
-    return Glm(design.matrix, outcome, triangle, _with_sd(prior, _SD_IN_UNITS * unit), scale), None
+    rows = qr.factor / qr.rows**0.5
+    prior = form.prior(rows, qr.ones @ qr.factor / qr.rows)
+    return Glm(design.matrix, outcome, qr, _with_sd(prior, _SD_IN_UNITS * unit), scale), None
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ def _with_sd(prior: NormalPrior, sd: float) -> NormalPrior:
 
 def _scaled_by_its_mode(model: Glm, form: _Form) -> tuple[Glm, Laplace]:
     """Alternates the mode and the sd, from a vague prior down to the first sd that agrees."""
-    outcome, workers, rank = model.outcome, form.workers, len(model.triangle.pivots)
+    outcome, workers, rank = model.outcome, form.workers, len(model.qr.pivots)
     likelihood = cpu_likelihood(model.compact, model.rows, workers)
-    leverages = model.triangle.leverages(model.compact, outcome.trials, workers)
+    leverages = model.qr.leverages(model.compact, outcome.trials, workers)
     # A design of nothing but zeros has no leverage, and its prior is all ridge.
     unit, spread = form.weighted(leverages if rank else leverages + 1)
     sd, shares, mode = _VAGUE_SD, np.ones(1), None
@@ -130,27 +130,25 @@ def _unsaturated_shares(outcome: Outcome, eta: np.ndarray) -> np.ndarray:
     return np.ones(1)
 
 
-def _response_unit(design: Design, outcome: Outcome, triangle: Triangle, level: float) -> float:
+def _response_unit(design: Design, outcome: Outcome, qr: QR, level: float) -> float:
     """The units that the link gives to the linear predictor."""
     if outcome.family.link == "inverse":
         return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
-    fitted = (
-        level if design.has_intercept else design.matrix @ triangle.solve(level * triangle.ones)
-    )
+    fitted = level if design.has_intercept else design.matrix @ qr.solve(level * qr.ones)
     spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
     return float(spread or outcome.y.std())
 
 
 def _best_ridge_sd(design: Design, ridge: Ridge, level: float, unit: float) -> float:
     """In units of the response: that with the most evidence, were the design fully crowded."""
-    triangle, tables = ridge.triangle, design.imputations
-    rank, rows = len(triangle.pivots), triangle.rows / tables
+    qr, tables = ridge.qr, design.imputations
+    rank, rows = len(qr.pivots), qr.rows / tables
     # In this basis the data and the ridge are both diagonal, with shares that add up to 1.
-    stacked = np.vstack([triangle.factor / triangle.rows**0.5, ridge.root(1.0)])
+    stacked = np.vstack([qr.factor / qr.rows**0.5, ridge.root(1.0)])
     left, values, _ = np.linalg.svd(np.linalg.qr(stacked)[0][:rank], full_matrices=False)
     shares = np.minimum(values**2, 1)
-    squares = np.square((triangle.response - level * triangle.ones) @ left / unit) / tables
-    residual = (triangle.residual / unit) ** 2 / tables
+    squares = np.square((qr.response - level * qr.ones) @ left / unit) / tables
+    residual = (qr.residual / unit) ** 2 / tables
     sigmas = np.geomspace(1e-4, 10, 400)
     # sigma has its default prior, exponential with a mean of 1.
     rest = (1 + rank - rows) * np.log(sigmas) - sigmas - residual / (2 * sigmas**2)

@@ -10,8 +10,8 @@ from covey.backends.rows import Rows, rows_of
 from covey.families.outcome import Outcome
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import Design
+from covey.linalg.qr import QR, qr_of
 from covey.priors.coefficients import NormalPrior
-from covey.priors.triangle import Triangle, triangle_of
 from covey.runtime.workers import Workers, row_blocks
 
 # Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
@@ -20,11 +20,11 @@ _COLUMN_SIZES = (1e-100, 1e100)
 
 @dataclass(frozen=True)
 class Glm:
-    """`triangle` weighs rows by their trials, and projects `on_link_scale` of the response."""
+    """`qr` weighs rows by their trials, and projects `on_link_scale` of the response."""
 
     matrix: np.ndarray
     outcome: Outcome
-    triangle: Triangle
+    qr: QR
     prior: NormalPrior
     scale: Scale | None
 
@@ -52,16 +52,14 @@ class Glm:
         return other
 
 
-def triangle_for(design: Design, outcome: Outcome, workers: Workers) -> Triangle:
-    triangle = triangle_of(
-        design.matrix, design.has_intercept, on_link_scale(outcome), outcome.trials, workers
-    )
-    sizes = np.abs(triangle.factor).max(axis=0, initial=0)
+def qr_for(design: Design, outcome: Outcome, workers: Workers) -> QR:
+    qr = qr_of(design.matrix, design.has_intercept, on_link_scale(outcome), outcome.trials, workers)
+    sizes = np.abs(qr.factor).max(axis=0, initial=0)
     for at in np.flatnonzero(~((sizes > _COLUMN_SIZES[0]) & (sizes < _COLUMN_SIZES[1]))):
         size = np.abs(design.matrix[:, at]).max()
         if size and not _COLUMN_SIZES[0] < size < _COLUMN_SIZES[1]:
             raise ValueError(f"{design.names[at]} has values of size {size:.3g}. Rescale it.")
-    return triangle
+    return qr
 
 
 def on_link_scale(outcome: Outcome) -> np.ndarray | None:

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from covey.backends.cpu import CpuLikelihood
-from covey.backends.selection import Likelihood
+from covey.backends.dispatch import Likelihood
 from covey.families.outcome import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
-from covey.priors.triangle import upper_factor
+from covey.linalg.qr import upper_factor
 from covey.runtime.workers import Workers, row_blocks
 
 Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -34,13 +34,13 @@ class ModeSearch:
 
     def starting_point(self, predictor: float) -> Laplace:
         """The prior-penalised least-squares fit to a constant linear predictor."""
-        triangle, prior = self.model.triangle, self.model.prior
-        stacked = np.vstack([triangle.factor, prior.root])
-        wanted = np.concatenate([predictor * triangle.ones, prior.root @ prior.mean])
+        qr, prior = self.model.qr, self.model.prior
+        stacked = np.vstack([qr.factor, prior.root])
+        wanted = np.concatenate([predictor * qr.ones, prior.root @ prior.mean])
         width = stacked.shape[1]
         factor = upper_factor(np.column_stack([stacked, wanted]))[:width]
         basis = linalg.lapack.dtrtri(factor[:, :width])[0]
-        centres = np.array([basis @ factor[:, width], predictor * triangle.solve(triangle.ones)])
+        centres = np.array([basis @ factor[:, width], predictor * qr.solve(qr.ones)])
         return self.best_of(centres, basis)
 
     def best_of(

@@ -47,7 +47,7 @@ class Design:
     """
 
     formula: Formula
-    also: Sequence[str]
+    extra_columns: Sequence[str]
     columns: Columns
     response: Response
     matrix: np.ndarray
@@ -96,13 +96,13 @@ def build_design(
     workers: Workers,
     *,
     reserved: Collection[str],
-    also: Sequence[str] = (),
+    extra_columns: Sequence[str] = (),
     counts_events: bool = False,
 ) -> Design:
-    """No coefficient may have a `reserved` name. Rows must be complete in the columns `also`."""
+    """No coefficient may have a `reserved` name. Rows must be complete in `extra_columns`."""
     tables = _tables(data)
-    formula = parse(text, tables[0].names, outside_dot=also)
-    columns = complete = prepared(formula, tables, also)
+    formula = parse(text, tables[0].names, outside_dot=extra_columns)
+    columns = complete = prepared(formula, tables, extra_columns)
     if counts_events and formula.offsets:
         columns = without_unexposed(formula, columns, len(tables))
     unexposed = (len(complete) - len(columns)) // len(tables)
@@ -113,7 +113,7 @@ def build_design(
         name: column if name in shared else column.copy() for name, column in columns.values.items()
     }
     evaluate = Evaluator(replace(columns, values=owned), Transforms(), teaches=True, is_strict=True)
-    design = design_from(formula, evaluate, workers, also, reserved)
+    design = design_from(formula, evaluate, workers, extra_columns, reserved)
     owned.update({name: design.matrix[:, design.names.index(name)] for name in shared})
     return replace(design, imputations=len(tables), rows_unexposed=unexposed)
 
@@ -132,7 +132,7 @@ def design_from(
     formula: Formula,
     evaluate: Evaluator,
     workers: Workers,
-    also: Sequence[str],
+    extra_columns: Sequence[str],
     reserved: Collection[str] = (),
 ) -> Design:
     columns = evaluate.columns
@@ -146,7 +146,7 @@ def design_from(
     matrix = layout.whole_matrix(len(columns), workers)
     levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
     coding = layout.names, layout.sources, levels, evaluate.transforms
-    return Design(formula, also, columns, response, matrix, offset, *coding)
+    return Design(formula, extra_columns, columns, response, matrix, offset, *coding)
 
 
 def _plain_terms(formula: Formula, columns: Columns) -> set[str]:

@@ -30,7 +30,7 @@ def new_rows(
     design: Design, data: Any, required: list[str], with_trials: bool, counts_events: bool
 ) -> NewRows:
     """Other columns of the model are read if they are there, and may have gaps."""
-    formula, table, optional = design.formula, Table(data, "newdata"), list(design.also)
+    formula, table, optional = design.formula, Table(data, "newdata"), list(design.extra_columns)
     with_trials = with_trials and len(design.response.columns) == 2
     if with_trials:
         optional += [variable.column for variable in formula.response.variables.values()]

@@ -16,9 +16,9 @@ from covey.formula.parsing import Formula
 from covey.formula.table import Columns, Table
 
 
-def prepared(formula: Formula, tables: Sequence[Table], also: Sequence[str]) -> Columns:
-    """The rows that are complete, in the formula's columns and those that the model uses `also`."""
-    names = list(dict.fromkeys([*formula.columns(), *also]))
+def prepared(formula: Formula, tables: Sequence[Table], extra_columns: Sequence[str]) -> Columns:
+    """The rows that are complete, in the formula's columns and the model's `extra_columns`."""
+    names = list(dict.fromkeys([*formula.columns(), *extra_columns]))
     columns = _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
     values, computed = dict(columns.values), formula.computed_columns()
     unmarked = {v.column for v in formula.variables() if not v.as_stored}
@@ -28,7 +28,7 @@ def prepared(formula: Formula, tables: Sequence[Table], also: Sequence[str]) -> 
         if isinstance(column, pd.Categorical):
             if name in unmarked:
                 check_labels(name, column, name in columns.declared)
-            elif name in also and name not in columns.declared:
+            elif name in extra_columns and name not in columns.declared:
                 check_marks(name, used_levels(column).categories.tolist())
             if name == _response_column(formula):
                 values[name] = _with_success(name, column, name in columns.declared)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from covey.errors import listed, suggestion
-from covey.priors.triangle import upper_factor
+from covey.linalg.qr import upper_factor
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from covey.priors.triangle import Triangle, upper_factor
+from covey.linalg.qr import QR, upper_factor
 
 # On columns of unit size, what is left of a direction that is nil but for rounding.
 _NIL = 1e-11
@@ -22,13 +22,13 @@ _NIL = 1e-11
 class Ridge:
     """Its arrays act on the coefficients of columns scaled to a root mean square of 1."""
 
-    triangle: Triangle
+    qr: QR
     sources: Sequence[frozenset[str]]
 
     def root(self, crowding: float, strength: float = 1.0) -> np.ndarray:
         """Rows to stack under a prior's root. With no `crowding`, only for aliased columns."""
-        sizes = self.triangle.sizes
-        if not crowding and len(self.triangle.pivots) == len(sizes):
+        sizes = self.qr.sizes
+        if not crowding and len(self.qr.pivots) == len(sizes):
             return np.zeros((0, len(sizes)))
         rows = [(1 - crowding) ** 0.5 * self._split[0].T @ self._contributions]
         rows += [crowding**0.5 * self._contributions] if crowding else []
@@ -38,14 +38,14 @@ class Ridge:
     @property
     def free(self) -> np.ndarray:
         """The null directions that change no block's part, as an empty cell's: (any, columns)."""
-        return self._split[1] / self.triangle.sizes
+        return self._split[1] / self.qr.sizes
 
     @functools.cached_property
     def _contributions(self) -> np.ndarray:
         """F such that |F b|^2 is the sum of the blocks' mean squares."""
-        triangle = self.triangle
-        ones = triangle.ones / triangle.rows**0.5
-        columns = triangle.factor / (triangle.sizes * triangle.rows**0.5)
+        qr = self.qr
+        ones = qr.ones / qr.rows**0.5
+        columns = qr.factor / (qr.sizes * qr.rows**0.5)
         means, outside = ones @ columns, 1 - ones @ ones
         # The constant may have a part that the columns do not span.
         centred = np.vstack(
@@ -73,7 +73,7 @@ class Ridge:
     @functools.cached_property
     def _split(self) -> tuple[np.ndarray, np.ndarray]:
         """Orthonormal bases of F's image of the null space, and of the directions it misses."""
-        null = np.linalg.qr((self.triangle.null_directions() * self.triangle.sizes).T)[0]
+        null = np.linalg.qr((self.qr.null_directions() * self.qr.sizes).T)[0]
         if not null.size:
             return np.zeros((len(self._contributions), 0)), null.T
         image = self._contributions @ null

@@ -8,11 +8,11 @@ from covey.families.checking import check_outcome
 from covey.families.family import Family
 from covey.families.outcome import Outcome
 from covey.fixed_effects.default_prior import under_default_prior
-from covey.fixed_effects.model import triangle_for
+from covey.fixed_effects.model import qr_for
 from covey.formula.design import Design
+from covey.linalg.qr import QR
 from covey.priors.coefficients import NormalPrior, explicit_prior
 from covey.priors.ridge import Ridge
-from covey.priors.triangle import Triangle
 from covey.runtime.workers import Workers
 
 
@@ -25,29 +25,29 @@ def outcome_of(design: Design, family: Family) -> Outcome:
 
 def prior_without_h(
     design: Design, outcome: Outcome, mean: Any, variance: Any, workers: Workers
-) -> tuple[NormalPrior, Triangle]:
+) -> tuple[NormalPrior, QR]:
     """A kernel machine's coefficients get the prior that they would have in a GLM."""
-    prior, triangle = (
+    prior, qr = (
         explicit_prior(mean, variance, design.names),
-        triangle_for(design, outcome, workers),
+        qr_for(design, outcome, workers),
     )
-    return prior or under_default_prior(design, outcome, triangle, None, workers)[0].prior, triangle
+    return prior or under_default_prior(design, outcome, qr, None, workers)[0].prior, qr
 
 
 def regression_fields(
-    design: Design, family: Family, triangle: Triangle, prior: NormalPrior
+    design: Design, family: Family, qr: QR, prior: NormalPrior
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """What `RegressionFit` reads from a record's options and arrays."""
-    width, pivots = len(design.names), set(triangle.pivots.tolist())
+    width, pivots = len(design.names), set(qr.pivots.tolist())
     undetermined = np.zeros((0, width))
     if width <= len(design.matrix) // design.imputations:
-        undetermined = triangle.null_directions()
+        undetermined = qr.null_directions()
     elif prior.is_default:  # With more columns than rows, predicting from the prior is the point.
-        undetermined = Ridge(triangle, design.sources).free
+        undetermined = Ridge(qr, design.sources).free
     options = {
         "formula": design.formula.text,
         "known_columns": design.formula.mentioned,
-        "also": list(design.also),
+        "also": list(design.extra_columns),
         "family": family.name,
         "link": family.link,
         "coefficients": width,

@@ -8,13 +8,13 @@ import numpy as np
 
 
 def to_arviz(
-    path: np.ndarray, variables: Mapping[str, tuple[slice, str | None, Sequence[Any]]]
+    draws: np.ndarray, variables: Mapping[str, tuple[slice, str | None, Sequence[Any]]]
 ) -> Any:
     import xarray
 
     # ArviZ's R-hat would raise false alarms on many short particles, so they are laid end to end.
-    chains = 4 if path.shape[1] % 4 == 0 else 2
-    values = path.transpose(1, 0, 2).reshape(chains, -1, path.shape[2]).copy()
+    chains = 4 if draws.shape[1] % 4 == 0 else 2
+    values = draws.transpose(1, 0, 2).reshape(chains, -1, draws.shape[2]).copy()
     coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
     arrays: dict[str, Any] = {}
     for name, (columns, dimension, labels) in variables.items():

@@ -18,8 +18,8 @@ def run_options(run: Run) -> dict[str, Any]:
 
 def extension_settings(record: Record, ess: int | None) -> Settings:
     wanted = 2 * record.convergence.ess if ess is None else check_count("ess", ess)
-    settings = Settings(wanted, k=record.path.shape[1], covit=record.options.get("covit", 10))
-    settings.check_size(record.path.shape[2], "auto")
+    settings = Settings(wanted, k=record.draws.shape[1], covit=record.options.get("covit", 10))
+    settings.check_size(record.draws.shape[2], "auto")
     return settings
 
 
@@ -27,14 +27,14 @@ def run_on(
     record: Record, target: Recorded, start: Start, settings: Settings, workers: Workers
 ) -> Run:
     rng = part_generator(record.options["seed"], record.options["part"], record.iterations)
-    return sample(target, start, settings, rng, workers, earlier=record.path)
+    return sample(target, start, settings, rng, workers, earlier=record.draws)
 
 
 def extended(record: Record, run: Run) -> Record:
     return replace(
         record,
-        path=run.path,
-        iterations=run.iterations + record.iterations - len(record.path),
+        draws=run.draws,
+        iterations=run.iterations + record.iterations - len(record.draws),
         convergence=run.convergence,
         options=record.options | run_options(run),
     )

@@ -57,7 +57,7 @@ class Fit:
     def draws(self) -> pd.DataFrame:
         """One row for each draw: `iter` and `particle` or `chain`, from 1; then the parameters."""
         record = self._record
-        kept, chains, _ = record.path.shape
+        kept, chains, _ = record.draws.shape
         numbers = np.arange(record.iterations - kept, record.iterations) + 1
         columns = {
             "iter": np.repeat(numbers, chains),
@@ -78,21 +78,21 @@ class Fit:
         is so uncertain that a few huge draws would make its mean has only its quantiles.
         """
         record, (low, high), width = self._record, tail_levels(level), len(self._record.names)
-        path = record.path[:, :, :width].copy()
+        draws = record.draws[:, :, :width].copy()
         with working(self._runtime.threads) as workers:
             mean, sd, lower, upper = self._intervals(range(width), level, exponentiate).T
             if exponentiate:
-                coefficients = path[:, :, : len(self._coefficient_names)]
+                coefficients = draws[:, :, : len(self._coefficient_names)]
                 np.exp(coefficients, out=coefficients)
             found = record.convergence.diagnostics
-            if len(path) < record.iterations:
-                found = diagnose(path, workers)
-            errors = error_of_mean(path, self._tables_of(np.arange(len(self._flat))))
+            if len(draws) < record.iterations:
+                found = diagnose(draws, workers)
+            errors = error_of_mean(draws, self._tables_of(np.arange(len(self._flat))))
             columns = {
                 "mean": mean,
                 "sd": sd,
                 f"q{100 * low:.10g}": lower,
-                "q50": np.median(path, axis=(0, 1)),
+                "q50": np.median(draws, axis=(0, 1)),
                 f"q{100 * high:.10g}": upper,
                 "mcse": np.where(np.isnan(mean), np.nan, errors),
                 "ess": found.ess[:width],
@@ -107,7 +107,7 @@ class Fit:
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's own type, in four chains made of whole particles."""
-        return to_arviz(self._record.path, self._variables())
+        return to_arviz(self._record.draws, self._variables())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file for `covey.load`. It holds the columns that the model uses."""
@@ -121,7 +121,7 @@ class Fit:
 
     @property
     def _flat(self) -> np.ndarray:
-        return self._record.path.reshape(-1, self._record.path.shape[2])
+        return self._record.draws.reshape(-1, self._record.draws.shape[2])
 
     @property
     def _coefficient_names(self) -> list[str]:
@@ -129,7 +129,7 @@ class Fit:
 
     def _tables_of(self, chosen: np.ndarray) -> np.ndarray | None:
         """The imputed table that each of these draws came from, if there are several."""
-        chains, count = self._record.path.shape[1], len(self._record.parts)
+        chains, count = self._record.draws.shape[1], len(self._record.parts)
         return chosen % chains * count // chains if count else None
 
     def _intervals(self, columns: Sequence[int], level: float, exponentiate: bool) -> np.ndarray:
@@ -207,7 +207,7 @@ class Fit:
             if name not in names:
                 hint = suggestion(str(name), names) or f" They are {listed(names)}."
                 raise ValueError(f"{name!r} is not a parameter.{hint}")
-        return {name: self._record.path[:, :, names.index(name)] for name in chosen}
+        return {name: self._record.draws[:, :, names.index(name)] for name in chosen}
 
     def _printed_table(self) -> pd.DataFrame:
         return self.summary()
@@ -218,7 +218,7 @@ class Fit:
 
     def _report(self) -> Report:
         record, (title, facts) = self._record, self._describe()
-        kept, chains, _ = record.path.shape
+        kept, chains, _ = record.draws.shape
         size = f"{count(chains, self._CHAIN)} x {count(record.iterations, 'iteration')}"
         place = f" on {self._options['backend'].upper()}" if "backend" in self._options else ""
         how = f"{size}, {self.move} move{place}, acceptance {self.acceptance_rate:.2f}"

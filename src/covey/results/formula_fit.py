@@ -48,13 +48,13 @@ class FormulaFit(Fit):
     @functools.cached_property
     def _design(self) -> Design:
         """A loaded fit evaluates its formula here, when it is first needed."""
-        also = self._options["also"]
-        formula = parse(self.formula, self._options["known_columns"], also)
+        extra_columns = self._options["also"]
+        formula = parse(self.formula, self._options["known_columns"], extra_columns)
         if not self._trusted:
             check_safe(formula)
         with working(self._runtime.threads) as workers:
             evaluate = Evaluator(self._columns, self._record.transforms, teaches=True)
-            design = design_from(formula, evaluate, workers, also)
+            design = design_from(formula, evaluate, workers, extra_columns)
         if design.names != self._coefficient_names:
             raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
         return replace(design, imputations=self.n_imputations)
@@ -108,7 +108,7 @@ class FormulaFit(Fit):
     @property
     def _predictors(self) -> list[str]:
         """The columns that new rows must have. A cluster's id is not one of them."""
-        others = [name for name in self._design.also if name != self._options.get("id")]
+        others = [name for name in self._design.extra_columns if name != self._options.get("id")]
         return [*self._design.formula.columns(response=False), *others]
 
     @property

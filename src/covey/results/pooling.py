@@ -14,7 +14,7 @@ from covey.storage.record import Record
 
 def pooled_draws(parts: Sequence[Record]) -> list[np.ndarray]:
     """For each part, (iterations, chains) of its own draws' numbers, evenly spaced and as many."""
-    shapes = [part.path.shape[:2] for part in parts]
+    shapes = [part.draws.shape[:2] for part in parts]
     chains = min(shape[1] for shape in shapes)
     numbers = [np.arange(np.prod(shape)).reshape(shape).T.reshape(chains, -1).T for shape in shapes]
     length = min(map(len, numbers))
@@ -26,9 +26,9 @@ def pooled(parts: Sequence[Record], design: Design) -> Record:
     first = replace(parts[0], columns=design.columns.only_used(), transforms=design.transforms)
     if len(parts) == 1:
         return first
-    width = min(part.path.shape[2] for part in parts)
+    width = min(part.draws.shape[2] for part in parts)
     paths = [
-        part.path.reshape(-1, part.path.shape[2])[numbers, :width]
+        part.draws.reshape(-1, part.draws.shape[2])[numbers, :width]
         for part, numbers in zip(parts, pooled_draws(parts), strict=True)
     ]
     # Parts of low rank may judge different numbers of knots.
@@ -43,7 +43,7 @@ def pooled(parts: Sequence[Record], design: Design) -> Record:
     }
     return replace(
         first,
-        path=np.concatenate(paths, axis=1),
+        draws=np.concatenate(paths, axis=1),
         iterations=len(paths[0]),
         convergence=Convergence(worst, first.convergence.ess),
         options=options,

@@ -53,7 +53,7 @@ class RegressionFit(PredictingFit):
 
     @property
     def _efficiency(self) -> float:
-        drawn = self._record.iterations * self._record.path.shape[1]
+        drawn = self._record.iterations * self._record.draws.shape[1]
         share = np.median(self._record.convergence.diagnostics.ess) / drawn
         return float(np.clip(np.nan_to_num(share, nan=1), 0.05, 1))
 

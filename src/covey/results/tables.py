@@ -62,12 +62,12 @@ def ratio_values(logs: np.ndarray, level: float, tables: np.ndarray | None) -> n
     return values
 
 
-def error_of_mean(path: np.ndarray, tables: np.ndarray | None) -> np.ndarray:
+def error_of_mean(draws: np.ndarray, tables: np.ndarray | None) -> np.ndarray:
     """The Monte Carlo error, from (iterations, chains, quantities)."""
-    flat, between, count = path.reshape(-1, path.shape[2]), np.zeros(1), 1
+    flat, between, count = draws.reshape(-1, draws.shape[2]), np.zeros(1), 1
     if tables is not None:
         flat, between, count = _by_table(flat, tables)
-    variances = flat.var(axis=0, ddof=1) / mean_ess(flat.reshape(path.shape))
+    variances = flat.var(axis=0, ddof=1) / mean_ess(flat.reshape(draws.shape))
     return np.sqrt(variances + between / count)
 
 

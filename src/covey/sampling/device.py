@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.sampling.target import Move, Stretch
+from covey.sampling.target import Move, Segment
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class OnDevice:
 
     def advance(
         self, target: Any, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         move, uploading = self._uploaded(self.move), _UploadingGenerator(rng, self.arrays)
-        for stretch in move.advance(
+        for segment in move.advance(
             self.target, self.arrays.asarray(points), iterations, uploading
         ):
-            yield dataclasses.replace(stretch, path=self.arrays.asnumpy(stretch.path))
+            yield dataclasses.replace(segment, draws=self.arrays.asnumpy(segment.draws))
 
     def _uploaded(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):

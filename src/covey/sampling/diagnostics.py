@@ -42,30 +42,30 @@ def ess_for_r_hat(particles: int, parameters: int) -> float:
     return float(groups * special.chdtri(groups - 1, 0.3 / parameters) / (groups - 1) / 0.0201)
 
 
-def diagnose(path: np.ndarray, workers: Workers) -> Diagnostics:
-    iterations, particles, parameters = path.shape
+def diagnose(draws: np.ndarray, workers: Workers) -> Diagnostics:
+    iterations, particles, parameters = draws.shape
     if iterations < LEAST_ITERATIONS:
         return Diagnostics(*np.full((4, parameters), np.nan))
     table = _normal_scores(iterations // 2 * 2 * particles)
     blocks = slices(parameters, max(1, _VALUES_PER_TASK // (iterations * particles)))
-    parts = workers.map(lambda block: _diagnose(_split(path[:, :, block]), table), blocks)
+    parts = workers.map(lambda block: _diagnose(_split(draws[:, :, block]), table), blocks)
     return Diagnostics(*np.concatenate(list(parts), axis=1))
 
 
-def mean_ess(path: np.ndarray) -> np.ndarray:
+def mean_ess(draws: np.ndarray) -> np.ndarray:
     """The ESS that sets the Monte Carlo error of a mean."""
-    if len(path) < LEAST_ITERATIONS:
-        return np.full(path.shape[2], np.nan)
-    blocks = slices(path.shape[2], max(1, _VALUES_PER_TASK // path[..., 0].size))
-    return np.concatenate([_ess(_split(path[:, :, block])) for block in blocks])
+    if len(draws) < LEAST_ITERATIONS:
+        return np.full(draws.shape[2], np.nan)
+    blocks = slices(draws.shape[2], max(1, _VALUES_PER_TASK // draws[..., 0].size))
+    return np.concatenate([_ess(_split(draws[:, :, block])) for block in blocks])
 
 
-def _split(path: np.ndarray) -> np.ndarray:
+def _split(draws: np.ndarray) -> np.ndarray:
     """(parameters, half the iterations, 2 * particles): early halves, then late ones."""
-    half, particles = len(path) // 2, path.shape[1]
-    series = np.empty((path.shape[2], half, 2 * particles))
-    series[:, :, :particles] = path[:half].transpose(2, 0, 1)
-    series[:, :, particles:] = path[-half:].transpose(2, 0, 1)
+    half, particles = len(draws) // 2, draws.shape[1]
+    series = np.empty((draws.shape[2], half, 2 * particles))
+    series[:, :, :particles] = draws[:half].transpose(2, 0, 1)
+    series[:, :, particles:] = draws[-half:].transpose(2, 0, 1)
     return series
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covey.sampling.climbing import climb, climb_from
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.rescale import Funnel, WithRescaling
 from covey.sampling.necks import curvature_changes, suspects_in
+from covey.sampling.optimise import maximise, maximise_from
 from covey.sampling.run import Start
 from covey.sampling.target import Target, gather
 
@@ -34,26 +34,28 @@ def with_funnels(start: Start, target: Target, rng: np.random.Generator) -> tupl
     followed: set[int] = set()
     if not 2 <= target.dimension <= _MOST_DIMENSIONS:
         return start, followed
-    path = gather(start.move.advance(target, start.points, 4 + 256 // len(start.points), rng)).path
+    draws = gather(
+        start.move.advance(target, start.points, 4 + 256 // len(start.points), rng)
+    ).draws
     funnels: dict[int, Funnel] = {}
     # Warm-up may have sunk deep into a neck, so look again once the particles are out of it.
     for _ in range(_LOOKS):
-        found = _funnels(target, path.reshape(-1, target.dimension), rng)
+        found = _funnels(target, draws.reshape(-1, target.dimension), rng)
         followed |= {funnel.axis for funnel in found if _is_whole(funnel)}
         funnels |= {
             funnel.axis: funnel for funnel in found if _narrowing(funnel) > _LEAST_NARROWING
         }
         if not funnels:
-            return replace(start, points=path[-1]), followed
+            return replace(start, points=draws[-1]), followed
         move = WithRescaling(start.move, list(funnels.values()))
-        path = gather(move.advance(target, path[-1], _BURN_IN, rng)).path[_BURN_IN // 2 :]
+        draws = gather(move.advance(target, draws[-1], _BURN_IN, rng)).draws[_BURN_IN // 2 :]
 
     def joined(start: Start) -> Start:
         move, sturdier = WithRescaling(start.move, list(funnels.values())), start.fallback
-        points = gather(move.advance(target, start.points, _BURN_IN, rng)).path[-1]
+        points = gather(move.advance(target, start.points, _BURN_IN, rng)).draws[-1]
         return Start(move, points, (lambda: joined(sturdier())) if sturdier else None)
 
-    return joined(replace(start, points=path[-1])), followed
+    return joined(replace(start, points=draws[-1])), followed
 
 
 def _funnels(target: Target, points: np.ndarray, rng: np.random.Generator) -> list[Funnel]:
@@ -65,8 +67,8 @@ def _funnels(target: Target, points: np.ndarray, rng: np.random.Generator) -> li
         # The others have no mode while another funnel's parameter is free to sink.
         for held in ([axis], suspects):
             section = _Section(target, middle, np.setdiff1d(np.arange(len(middle)), held))
-            if section.dimension and (summit := climb(section, middle[section.free])).is_mode:
-                found.append(_followed(section, int(axis), summit.shape, sds[axis]))
+            if section.dimension and (maximum := maximise(section, middle[section.free])).is_mode:
+                found.append(_followed(section, int(axis), maximum.shape, sds[axis]))
                 break
     return found
 
@@ -91,11 +93,11 @@ class _Section:
     def at(self, axis: int, level: float) -> "_Section":
         return replace(self, point=np.where(np.arange(len(self.point)) == axis, level, self.point))
 
-    def log_mass(self, shape: Ellipsoid) -> float:
+    def log_mass(self, shape: LocationScale) -> float:
         return float(self.log_density(shape.centre[None])[0]) + shape.log_volume
 
 
-def _followed(section: _Section, axis: int, first: Ellipsoid, sd: float) -> Funnel:
+def _followed(section: _Section, axis: int, first: LocationScale, sd: float) -> Funnel:
     """Step both ways for as long as Laplace's method finds mass, in steps that suit the neck."""
     middle = float(section.point[axis])
     found = {middle: (first, section.log_mass(first))}
@@ -103,14 +105,14 @@ def _followed(section: _Section, axis: int, first: Ellipsoid, sd: float) -> Funn
         level, shape = middle, first
         for _ in range(_MOST_TRIES):
             there = section.at(axis, level + step)
-            summit = climb_from(there, shape)
-            stretch = _stretch(shape.root, summit.shape.root) if summit.is_mode else math.inf
+            maximum = maximise_from(there, shape)
+            stretch = _stretch(shape.root, maximum.shape.root) if maximum.is_mode else math.inf
             if stretch > _MOST_STRETCH:
                 step /= 2
                 if abs(step) < 1e-6 * sd:
                     break
                 continue
-            level, shape, log_mass = level + step, summit.shape, there.log_mass(summit.shape)
+            level, shape, log_mass = level + step, maximum.shape, there.log_mass(maximum.shape)
             found[level] = shape, log_mass
             if log_mass + math.log(3 * abs(step) / sd) < max(v for _, v in found.values()) - _DEPTH:
                 break

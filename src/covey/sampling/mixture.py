@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.sampling.ellipsoid import Ellipsoid, Student
+from covey.sampling.location_scale import LocationScale, Student
 
 FREEDOM = 6.0
 _EM_ROUNDS = 8
@@ -17,7 +17,7 @@ class Mixture:
     weights: np.ndarray
 
     @classmethod
-    def even(cls, shapes: Sequence[Ellipsoid]) -> "Mixture":
+    def even(cls, shapes: Sequence[LocationScale]) -> "Mixture":
         return cls(
             [Student(shape, FREEDOM) for shape in shapes], np.full(len(shapes), 1 / len(shapes))
         )
@@ -67,7 +67,7 @@ class Mixture:
             spread = (standard - centre) * np.sqrt(pull)[:, None]
             covariance = (spread.T @ spread + dimension * np.eye(dimension)) / (mass + dimension)
             root = part.shape.root @ np.linalg.cholesky(covariance)
-            parts.append(Student(Ellipsoid(part.shape.place(centre), root), FREEDOM))
+            parts.append(Student(LocationScale(part.shape.place(centre), root), FREEDOM))
             masses.append(mass)
         return Mixture(parts, np.array(masses) / sum(masses))
 
@@ -77,7 +77,7 @@ class Mixture:
         direction = rng.standard_normal(len(shape.centre))
         offset = 0.7 * shape.root @ direction / np.linalg.norm(direction)
         halves = [
-            Student(Ellipsoid(shape.centre + side, shape.root), FREEDOM)
+            Student(LocationScale(shape.centre + side, shape.root), FREEDOM)
             for side in (offset, -offset)
         ]
         parts = [*self.parts[:at], *self.parts[at + 1 :], *halves]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.sampling.diagnostics import groups_of
-from covey.sampling.ellipsoid import Ellipsoid, Student
+from covey.sampling.location_scale import LocationScale, Student
 from covey.sampling.moves.independence import Independence, efficiency_of, scan
 from covey.sampling.target import Target, nan_as_impossible
 
@@ -62,18 +62,18 @@ class Pilot:
         points, weights = self.points[starts], self.weights[starts]
         steps = _BURN_IN // 2 if self.efficiency > _GOOD_ENOUGH else _BURN_IN
         more = Pilot.drawn(target, self.proposal, steps * particles, rng)
-        stretch, _ = scan(points, weights, more.points, more.weights, rng)
-        return Independence(self.proposal, efficiency_of(stretch.acceptance)), stretch.path[-1]
+        segment, _ = scan(points, weights, more.points, more.weights, rng)
+        return Independence(self.proposal, efficiency_of(segment.acceptance)), segment.draws[-1]
 
 
-def probes(shape: Ellipsoid, directions: np.ndarray) -> np.ndarray:
+def probes(shape: LocationScale, directions: np.ndarray) -> np.ndarray:
     """The centre, then the points where each direction's parameter is far out on either side."""
     standard = directions @ shape.root
     standard *= PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
     return shape.place(np.vstack([0 * standard[:1], standard, -standard]))
 
 
-def best_pilot(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Pilot:
+def best_pilot(target: Target, shape: LocationScale, rng: np.random.Generator) -> Pilot:
     """Start from `shape`, and move towards the closest normal for as long as that helps."""
     freedom = max(30.0, 6.0 * target.dimension)
     best = Pilot.drawn(target, Student(shape, freedom), 256, rng)
@@ -91,7 +91,9 @@ def best_pilot(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Pi
     return best
 
 
-def _refined(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Ellipsoid | None:
+def _refined(
+    target: Target, shape: LocationScale, rng: np.random.Generator
+) -> LocationScale | None:
     """One Newton step of a normal variational fit, by regressing gradients on mirrored points."""
     standard = rng.standard_normal((max(96, 3 * target.dimension), target.dimension))
     _, gradients = target.with_gradient(shape.place(np.vstack([standard, -standard])))
@@ -105,4 +107,4 @@ def _refined(target: Target, shape: Ellipsoid, rng: np.random.Generator) -> Elli
         return None
     root = np.linalg.inv(factor).T
     step = root @ (root.T @ (ahead + behind).mean(axis=0) / 2)
-    return Ellipsoid(shape.place(step), shape.root @ root)
+    return LocationScale(shape.place(step), shape.root @ root)

@@ -34,12 +34,12 @@ class Start:
 
 @dataclass(frozen=True)
 class Run:
-    """`path` holds the parameters of the last of `iterations`: (kept, particles, parameters).
+    """`draws` holds the parameters of the last of `iterations`: (kept, particles, parameters).
 
     `judged` has all those that `convergence` is of.
     """
 
-    path: np.ndarray
+    draws: np.ndarray
     iterations: int
     convergence: Convergence
     acceptance: float
@@ -56,32 +56,32 @@ class _Recorder:
         self.target, self.move, self.points = target, start.move, start.points
         self.shape = len(start.points), target.dimension
         self.window = settings.window(math.prod(self.shape))
-        self.path = np.empty((0, *self.shape)) if earlier is None else earlier
-        self.iterations, self.made, self.accepted, self.passes = len(self.path), 0, 0.0, 0.0
+        self.draws = np.empty((0, *self.shape)) if earlier is None else earlier
+        self.iterations, self.made, self.accepted, self.passes = len(self.draws), 0, 0.0, 0.0
 
     def advance_to(self, total: int, rng: np.random.Generator, workers: Workers) -> None:
         added = total - self.iterations
-        earlier, length = self.path, min(len(self.path) + added, self.window or total)
-        self.path = np.empty((length, *self.shape))
+        earlier, length = self.draws, min(len(self.draws) + added, self.window or total)
+        self.draws = np.empty((length, *self.shape))
         self._write(earlier, end=length - added)
         del earlier
-        for stretch in self.move.advance(self.target, self.points, added, rng):
-            steps, self.points = len(stretch.path), stretch.path[-1]
+        for segment in self.move.advance(self.target, self.points, added, rng):
+            steps, self.points = len(segment.draws), segment.draws[-1]
             self.iterations, self.made = self.iterations + steps, self.made + steps
-            self.accepted += steps * stretch.acceptance
-            self.passes += stretch.passes
-            found = self.target.parameters(stretch.path.reshape(-1, self.points.shape[1]))
+            self.accepted += steps * segment.acceptance
+            self.passes += segment.passes
+            found = self.target.parameters(segment.draws.reshape(-1, self.points.shape[1]))
             self._write(found.reshape(steps, *self.shape), end=length - (total - self.iterations))
             note = f"{self.move.name}, acceptance {self.accepted / self.made:.2f}"
             workers.progress.update("Sampling", self.iterations / total, note)
 
     def _write(self, part: np.ndarray, end: int) -> None:
         if (kept := min(len(part), end)) > 0:
-            self.path[end - kept : end] = part[-kept:]
+            self.draws[end - kept : end] = part[-kept:]
 
     def discard_early_half(self) -> None:
-        self.path = self.path[len(self.path) // 2 :]
-        self.iterations = len(self.path)
+        self.draws = self.draws[len(self.draws) // 2 :]
+        self.iterations = len(self.draws)
 
 
 def sample(
@@ -92,7 +92,7 @@ def sample(
     workers: Workers,
     earlier: np.ndarray | None = None,
 ) -> Run:
-    """An `earlier` path is continued, and none of it is discarded."""
+    """`earlier` draws are continued, and none of them is discarded."""
     recorder, move = _Recorder(target, start, settings, earlier), start.move
     count = len(start.points)
     budget = max(settings.ess, ess_for_r_hat(count, target.dimension))
@@ -105,11 +105,11 @@ def sample(
         total = settings.it or total
         recorder.advance_to(total, rng, workers)
         convergence = Convergence(
-            diagnose(_thinned(recorder.path, efficiency), workers), settings.ess
+            diagnose(_thinned(recorder.draws, efficiency), workers), settings.ess
         )
         if convergence.is_reached:
             break
-        efficiency = convergence.ess_reached / (len(recorder.path) * count)
+        efficiency = convergence.ess_reached / (len(recorder.draws) * count)
         if start.fallback and earlier is None and efficiency < _DISAPPOINTING * move.efficiency:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
             return sample(target, start.fallback(), settings, rng, workers)
@@ -127,12 +127,12 @@ def sample(
         planned = min(
             total * float(growth), recorder.iterations + recorder.made * (1 / spent - 1) + 1
         )
-    path = recorder.path
-    kept = path[-settings.saved_iterations :].copy() if settings.saved_iterations else path
+    draws = recorder.draws
+    kept = draws[-settings.saved_iterations :].copy() if settings.saved_iterations else draws
     acceptance = recorder.accepted / recorder.made
-    return Run(kept, recorder.iterations, convergence, acceptance, move, path)
+    return Run(kept, recorder.iterations, convergence, acceptance, move, draws)
 
 
-def _thinned(path: np.ndarray, efficiency: float) -> np.ndarray:
+def _thinned(draws: np.ndarray, efficiency: float) -> np.ndarray:
     """Draws that are nearly alike add to the cost of a check, and nothing to its result."""
-    return path[:: max(1, min(int(0.1 / efficiency), len(path) // 100))]
+    return draws[:: max(1, min(int(0.1 / efficiency), len(draws) // 100))]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.sampling.box import Box
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.mixture import Mixture
 from covey.sampling.moves.jump_and_walk import JumpAndWalk
 from covey.sampling.moves.rescale import Funnel, WithRescaling
@@ -42,7 +42,7 @@ class Level:
     wall: float
     mass: float
     points: np.ndarray
-    shapes: list[Ellipsoid]
+    shapes: list[LocationScale]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Beyond:
 
 def tails_of(
     target: Target,
-    path: np.ndarray,
+    draws: np.ndarray,
     narrowing: Sequence[np.ndarray],
     funnels: Sequence[Funnel],
     ess: float,
@@ -92,8 +92,8 @@ def tails_of(
     if target.dimension > _MOST_DIMENSIONS:
         return []
     # The fit is to other particles, or else it would find fault with mere chance gaps in these.
-    scouts = _some(path[:, ::_SCOUTS_IN], _MOST_DRAWS // 4, rng)
-    some = _some(np.delete(path, np.s_[::_SCOUTS_IN], axis=1), _MOST_DRAWS, rng)
+    scouts = _some(draws[:, ::_SCOUTS_IN], _MOST_DRAWS // 4, rng)
+    some = _some(np.delete(draws, np.s_[::_SCOUTS_IN], axis=1), _MOST_DRAWS, rng)
     shape, found = shape_of(some), []
     directions = [*narrowing[:_MOST_DIRECTIONS], *_heavy_directions(some, shape)]
     # A funnel's tails are wide across any one direction, where splitting would be too noisy.
@@ -112,17 +112,17 @@ def tails_of(
     return [tail for tail, _ in found]
 
 
-def shape_of(points: np.ndarray) -> Ellipsoid:
+def shape_of(points: np.ndarray) -> LocationScale:
     """Of their bulk: a few far ones would decide the covariance of a heavy tail."""
     low, middle, high = np.quantile(points, [0.16, 0.5, 0.84], axis=0)
     scales = np.maximum((high - low) / 2, 1e-12 * np.abs(middle) + 1e-150)
     clipped = np.clip(points, middle - 4 * scales, middle + 4 * scales)
-    return Ellipsoid(middle, np.diag(scales)).fitted(clipped, 1.0)
+    return LocationScale(middle, np.diag(scales)).fitted(clipped, 1.0)
 
 
-def _some(path: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    draws = path.reshape(-1, path.shape[2])
-    return draws[rng.permutation(len(draws))[:most]]
+def _some(draws: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    flat = draws.reshape(-1, draws.shape[2])
+    return flat[rng.permutation(len(flat))[:most]]
 
 
 def _falls_short(mass: float, drawn: float, ess: float) -> bool:
@@ -135,14 +135,14 @@ def _along(direction: np.ndarray) -> Depth:
 
 
 def _shortfall(
-    target: Target, draws: np.ndarray, shape: Ellipsoid, rng: np.random.Generator
+    target: Target, draws: np.ndarray, shape: LocationScale, rng: np.random.Generator
 ) -> Depth:
     """How far the target exceeds a fit to the draws. Unlike a direction, it follows a curve."""
     fit = Mixture.even([shape]).fitted(draws, 10, rng)
     return lambda points: target.log_density(points) - fit.log_density(points)
 
 
-def _heavy_directions(draws: np.ndarray, shape: Ellipsoid) -> Iterator[np.ndarray]:
+def _heavy_directions(draws: np.ndarray, shape: LocationScale) -> Iterator[np.ndarray]:
     """Among the parameters, and the directions of the furthest draws."""
     standard = shape.standardise(draws)
     furthest = standard[np.argsort(-np.square(standard).sum(axis=1))[:12]]
@@ -165,7 +165,7 @@ def _heavy_directions(draws: np.ndarray, shape: Ellipsoid) -> Iterator[np.ndarra
 def _split(
     target: Target,
     draws: np.ndarray,
-    shape: Ellipsoid,
+    shape: LocationScale,
     depth: Depth,
     funnels: Sequence[Funnel],
     rng: np.random.Generator,
@@ -180,8 +180,8 @@ def _split(
         for _ in range(_ROUNDS):
             mixture = mixture.fitted(pooled, _PARTS, rng)
             move = WithRescaling(WithScaling(JumpAndWalk(mixture, repeats=3), box), funnels)
-            path = gather(move.advance(beyond, points, 4, rng)).path  # type: ignore[arg-type]
-            points, pooled = path[-1], path[1:].reshape(-1, dimension)
+            moved = gather(move.advance(beyond, points, 4, rng)).draws  # type: ignore[arg-type]
+            points, pooled = moved[-1], moved[1:].reshape(-1, dimension)
         wall, mass = np.quantile(places := depth(pooled), 1 - _KEPT_SHARE), mass * _KEPT_SHARE
         pooled = pooled[places >= wall]
         box = box.widened(pooled, trimmed=0.25)

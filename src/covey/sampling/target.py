@@ -32,13 +32,13 @@ class Target(Recorded, Density, Protocol):
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Some iterations: `path` is (iterations, particles, dimension).
+class Segment:
+    """Some iterations: `draws` is (iterations, particles, dimension).
 
     `acceptance` is the share of proposals accepted, and `passes` counts evaluations of the density.
     """
 
-    path: np.ndarray
+    draws: np.ndarray
     acceptance: float
     passes: float
 
@@ -57,7 +57,7 @@ class Move(Protocol):
 
     def advance(
         self, target: Any, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]: ...
+    ) -> Iterator[Segment]: ...
 
 
 def arrays_of(points: Any) -> Any:
@@ -73,9 +73,9 @@ def log_uniform(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.nd
     return -rng.standard_exponential(shape)
 
 
-def gather(stretches: Iterator[Stretch]) -> Stretch:
-    parts = list(stretches)
-    lengths = [len(part.path) for part in parts]
+def gather(segments: Iterator[Segment]) -> Segment:
+    parts = list(segments)
+    lengths = [len(part.draws) for part in parts]
     acceptance = float(np.average([part.acceptance for part in parts], weights=lengths))
-    path = np.concatenate([part.path for part in parts])
-    return Stretch(path, acceptance, sum(part.passes for part in parts))
+    draws = np.concatenate([part.draws for part in parts])
+    return Segment(draws, acceptance, sum(part.passes for part in parts))

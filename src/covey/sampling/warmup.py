@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.runtime.workers import Workers
 from covey.sampling.diagnostics import groups_of
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.mixture import Mixture
 from covey.sampling.moves.hmc import LONGEST_STEP, MOST_LEAPS, Hmc, State
 from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
@@ -43,7 +43,7 @@ class WarmUp:
     workers: Workers
     pooled: bool = False
 
-    def near_mode(self, shape: Ellipsoid, move: str) -> Start:
+    def near_mode(self, shape: LocationScale, move: str) -> Start:
         """For a target with one mode, of about the given shape."""
         self.workers.progress.update("Warming up", 0)
         pilot = best_pilot(self.target, shape, self.rng)
@@ -56,9 +56,11 @@ class WarmUp:
             return self._local(pilot, move)
         # One t at the mode would miss a tail without any sign, so find the tails first.
         explored = replace(self, particles=_EXPLORERS)._local(pilot, "hmc").points
-        return self.rugged([pilot.proposal.shape.fitted(explored, 1.0)], move, explored)
+        return self.multimodal([pilot.proposal.shape.fitted(explored, 1.0)], move, explored)
 
-    def rugged(self, guesses: list[Ellipsoid], move: str, known: np.ndarray | None = None) -> Start:
+    def multimodal(
+        self, guesses: list[LocationScale], move: str, known: np.ndarray | None = None
+    ) -> Start:
         """For a target that may have mass in any of the `guesses`, of which the first is best.
 
         Exploring starts from the `known` points, if there are any.
@@ -74,34 +76,34 @@ class WarmUp:
         for round_number in range(3 * _MOST_ROUNDS):
             self.workers.progress.update("Warming up", 1 - 0.8**round_number)
             jumps = JumpAndWalk(mixture, repeats=min(3 + self.target.dimension // 2, 8))
-            stretch = gather(jumps.advance(self.target, points, 3, self.rng))
-            points, pooled = stretch.path[-1], stretch.path.reshape(-1, self.target.dimension)
+            segment = gather(jumps.advance(self.target, points, 3, self.rng))
+            points, pooled = segment.draws[-1], segment.draws.reshape(-1, self.target.dimension)
             fitted = fitted.blended(guess, 0.05).fitted(pooled, _MIXTURE_PARTS, self.rng)
             mixture = fitted.blended(guess, _DEFENSIVE_SHARE)
             shift, before = np.abs(pooled.mean(axis=0) - before), pooled.mean(axis=0)
             # Particles that keep finding denser places are on their way down a neck.
             density, densest = densest, np.quantile(self.target.log_density(pooled), 0.995)
             steady = (shift < 0.12 * pooled.std(axis=0)).all() and densest < density + 0.15
-            if round_number >= 2 and (steady or stretch.acceptance < _LEAST_JUMP_RATE):
+            if round_number >= 2 and (steady or segment.acceptance < _LEAST_JUMP_RATE):
                 break
         starts = points[self.rng.permutation(_EXPLORERS)[groups_of(self.particles)]]
         tuned: Move
-        if move == "auto" and stretch.acceptance < _LEAST_JUMP_RATE:
+        if move == "auto" and segment.acceptance < _LEAST_JUMP_RATE:
             local = self.locally(guesses[0], starts, move)
             tuned, starts = WithJumps(local.move, JumpAndWalk(mixture)), local.points
         else:
-            tuned = jumps = JumpAndWalk(mixture, repeats=round(0.8 / max(stretch.acceptance, 0.04)))
+            tuned = jumps = JumpAndWalk(mixture, repeats=round(0.8 / max(segment.acceptance, 0.04)))
             if move == "hmc":
                 tuned = WithJumps(Hmc(guesses[0], 0.3, _HMC_LENGTH), jumps)
             elif move == "random_walk":
                 tuned = WithJumps(RandomWalk(guesses[0], self.covit), jumps)
-        return Start(tuned, gather(tuned.advance(self.target, starts, 20, self.rng)).path[-1])
+        return Start(tuned, gather(tuned.advance(self.target, starts, 20, self.rng)).draws[-1])
 
     def _local(self, pilot: Pilot, move: str) -> Start:
         starts = pilot.points[pilot.group_starts(self.particles, self.rng)]
         return self.locally(pilot.proposal.shape, starts, move)
 
-    def locally(self, shape: Ellipsoid, starts: np.ndarray, move: str) -> Start:
+    def locally(self, shape: LocationScale, starts: np.ndarray, move: str) -> Start:
         """Tune "hmc" or "random_walk"; "auto" takes the first unless walls would stall it."""
         points = np.tile(starts, (-(-_LEAST_PARTICLES // len(starts)), 1))
         tuned: Move
@@ -114,7 +116,7 @@ class WarmUp:
         return Start(tuned, points[: len(starts)])
 
     def _hmc(
-        self, shape: Ellipsoid, points: np.ndarray, may_give_up: bool
+        self, shape: LocationScale, points: np.ndarray, may_give_up: bool
     ) -> tuple[Hmc, np.ndarray]:
         move, state = Hmc(shape, 0.8, _HMC_LENGTH), State.at(self.target, points)
         for round_number in range(_MOST_ROUNDS):
@@ -142,15 +144,15 @@ class WarmUp:
         """Also the states passed through, and the acceptance rate towards the end."""
         states, rates = list[State](), []
         while len(states) < iterations:
-            state, stretch = move.transition(self.target, state, self.rng)
-            rates.append(stretch.acceptance)
-            change = math.exp(2 * (stretch.acceptance - _HMC_ACCEPTANCE) / (1 + len(states) / 4))
+            state, segment = move.transition(self.target, state, self.rng)
+            rates.append(segment.acceptance)
+            change = math.exp(2 * (segment.acceptance - _HMC_ACCEPTANCE) / (1 + len(states) / 4))
             move = replace(move, step=float(np.clip(move.step * change, 1e-8, LONGEST_STEP)))
-            if stretch.acceptance > 0.4 or len(rates) > 20:
+            if segment.acceptance > 0.4 or len(rates) > 20:
                 states.append(state)
         return move, states, float(np.mean(rates[-3:]))
 
-    def _random_walk(self, shape: Ellipsoid, points: np.ndarray) -> tuple[Move, np.ndarray]:
+    def _random_walk(self, shape: LocationScale, points: np.ndarray) -> tuple[Move, np.ndarray]:
         dimension = self.target.dimension
         move, stride = RandomWalk(shape, self.covit, frozen=self.pooled), max(dimension, 5)
         history: list[np.ndarray] = []
@@ -159,9 +161,9 @@ class WarmUp:
             self.workers.progress.update("Warming up", 1 - 0.7**round_number)
             visited = [points]
             for _ in range(6 + 3 * round_number):
-                stretch = gather(move.advance(self.target, visited[-1], stride, self.rng))
-                visited.append(stretch.path[-1].copy())
-                change = ((stretch.acceptance + 0.02) / (usual_acceptance + 0.02)) ** 0.6
+                segment = gather(move.advance(self.target, visited[-1], stride, self.rng))
+                visited.append(segment.draws[-1].copy())
+                change = ((segment.acceptance + 0.02) / (usual_acceptance + 0.02)) ** 0.6
                 move = replace(move, scale=min(move.scale * change, 1.5))
             first, points = points, visited[-1]
             history = history * self.pooled + visited[2:]

@@ -12,7 +12,7 @@ from covey.sampling.convergence import Convergence
 
 @dataclass(frozen=True)
 class Record:
-    """`path` is (kept iterations, chains, values): the last of `iterations`.
+    """`draws` is (kept iterations, chains, values): the last of `iterations`.
 
     Its first values are the parameters in `names`; a model may keep others after them. `options`
     holds what JSON can, `columns` the rows and columns that the model used, and `transforms` what
@@ -21,7 +21,7 @@ class Record:
     """
 
     model: str
-    path: np.ndarray
+    draws: np.ndarray
     iterations: int
     names: list[str]
     convergence: Convergence

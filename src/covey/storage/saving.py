@@ -13,7 +13,7 @@ from covey.storage.values import decoded, encoded
 
 
 def save_record(record: Record, path: FilePath) -> None:
-    arrays: Arrays = {"draws": record.path}
+    arrays: Arrays = {"draws": record.draws}
 
     def put(values: np.ndarray) -> str:
         arrays[name := f"array_{len(arrays)}"] = values
@@ -52,7 +52,7 @@ def _packed(record: Record, draws: str, put: Put) -> Header:
         "arrays": {name: put(values) for name, values in record.arrays.items()},
         "data": None if record.columns is None else packed_columns(record.columns, put),
         "transforms": None if transforms.before_format_4 else encoded(transforms.states),
-        "parts": [_packed(part, put(part.path), put) for part in record.parts],
+        "parts": [_packed(part, put(part.draws), put) for part in record.parts],
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covey.backends.selection import check_backend
+from covey.backends.dispatch import check_backend
 from covey.errors import check_choice, check_count
 from covey.models.custom.fit import CustomFit
 from covey.models.custom.planning import finite_population
@@ -98,7 +98,7 @@ def _sampler(name: str, summary: str) -> Callable[..., CustomFit]:
             found = sampler.run(start, settings)
         options |= run_options(found) | {"notes": [], "part": 0}
         options["reaches_for_tails"] = sampler.reaches_for_tails
-        record = Record("custom", found.path, found.iterations, names, found.convergence, options)
+        record = Record("custom", found.draws, found.iterations, names, found.convergence, options)
         fit = CustomFit(record, runtime, functions=(log_density, gradient))
         warn_unless_converged(fit, settings.it, move)
         return fit
@@ -152,8 +152,8 @@ def _checked_spread(initial_sd: Any, dimension: int) -> np.ndarray:
 
 
 def _burnt_in(start: Start, target: Target, iterations: int, rng: np.random.Generator) -> Start:
-    for stretch in start.move.advance(target, start.points, iterations, rng):
-        start = replace(start, points=stretch.path[-1])
+    for segment in start.move.advance(target, start.points, iterations, rng):
+        start = replace(start, points=segment.draws[-1])
     return start
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.random_walk import RandomWalk
 from covey.sampling.target import gather
 from covey.sampling.warmup import WarmUp, has_settled
@@ -12,7 +12,9 @@ from covey.sampling.warmup import WarmUp, has_settled
 _MOST_ROUNDS = 60
 
 
-def explore(warm_up: WarmUp, shape: Ellipsoid, points: np.ndarray) -> tuple[Ellipsoid, np.ndarray]:
+def explore(
+    warm_up: WarmUp, shape: LocationScale, points: np.ndarray
+) -> tuple[LocationScale, np.ndarray]:
     """Walk, refit the shape, and call in stragglers, until the population has settled."""
     target, rng, dimension = warm_up.target, warm_up.rng, warm_up.target.dimension
     stride, scale, level = max(dimension, 10), 1.0, -math.inf
@@ -21,9 +23,9 @@ def explore(warm_up: WarmUp, shape: Ellipsoid, points: np.ndarray) -> tuple[Elli
         visited = [points]
         for _ in range(6):
             walk = RandomWalk(shape, stride, scale)
-            stretch = gather(walk.advance(target, visited[-1], stride, rng))
-            visited.append(stretch.path[-1].copy())
-            scale = min(scale * ((stretch.acceptance + 0.01) / 0.25) ** 0.7, 1.5)
+            segment = gather(walk.advance(target, visited[-1], stride, rng))
+            visited.append(segment.draws[-1].copy())
+            scale = min(scale * ((segment.acceptance + 0.01) / 0.25) ** 0.7, 1.5)
         points, values = visited[-1], target.log_density(visited[-1])
         rise, level = np.median(values) - level, np.median(values)
         straggling = values < np.quantile(values, 0.75) - 15 - 5 * math.sqrt(dimension)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from covey.backends.selection import check_backend
+from covey.backends.dispatch import check_backend
 from covey.models.custom.sampler import Function, Sampler
 from covey.results.extending import extended, extension_settings, run_on
 from covey.results.fit import Fit, warn_unless_converged
@@ -54,10 +54,10 @@ class CustomFit(Fit):
             options = self._options | {"asked_move": self.move}
             rng = generator(self.seed, record.iterations, 1)
             sampler = Sampler(functions, record.names, options, rng, workers)
-            start = sampler.warm(rng.choice(self._flat, _EARLIER_DRAWS), record.path.shape[1])
+            start = sampler.warm(rng.choice(self._flat, _EARLIER_DRAWS), record.draws.shape[1])
             if options["reaches_for_tails"]:
-                start = sampler.reaching(record.path)
-            start = replace(start, points=record.path[-1])
+                start = sampler.reaching(record.draws)
+            start = replace(start, points=record.draws[-1])
             run = run_on(record, sampler.target, start, settings, workers)
             record = extended(record, replace(run, convergence=sampler.judged(run)[0]))
         fit = CustomFit(record, runtime, functions=functions)

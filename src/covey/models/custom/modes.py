@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.models.custom.exploring import explore
-from covey.sampling.climbing import Summit, climb
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
+from covey.sampling.optimise import Mode, maximise
 from covey.sampling.target import Density
 from covey.sampling.warmup import WarmUp
 
@@ -22,13 +22,13 @@ _LEAST_ON_PLATEAU = 4
 
 
 @dataclass(frozen=True)
-class Mode:
-    shape: Ellipsoid
+class Basin:
+    shape: LocationScale
     log_mass: float
     points: np.ndarray
 
 
-def modes_reached(warm_up: WarmUp, points: np.ndarray, first: Summit) -> tuple[list[Mode], bool]:
+def modes_reached(warm_up: WarmUp, points: np.ndarray, first: Mode) -> tuple[list[Basin], bool]:
     """Those with mass, best first, unless all reach the `first`; and whether the search ended."""
     target = warm_up.target
     points = points[np.argsort(-target.log_density(points))]
@@ -39,10 +39,10 @@ def modes_reached(warm_up: WarmUp, points: np.ndarray, first: Summit) -> tuple[l
     modes = [_mode(warm_up, first, points[joined & _are_near(first.shape, points)]), *plateau]
     points, misses = points[~joined], 0
     while len(points) and misses < _MOST_MISSES and len(modes) < _MOST_MODES:
-        summit = climb(target, points[0])
-        joined = _are_joined(target, points, summit.shape.centre)
+        maximum = maximise(target, points[0])
+        joined = _are_joined(target, points, maximum.shape.centre)
         joined[0] = True
-        mode, points = _mode(warm_up, summit, points[joined]), points[~joined]
+        mode, points = _mode(warm_up, maximum, points[joined]), points[~joined]
         is_new = not any(_are_alike(mode.shape, known.shape) for known in modes)
         counts = is_new and mode.log_mass > max(known.log_mass for known in modes) - _NEGLIGIBLE
         modes, misses = [*modes, mode] if is_new else modes, 0 if counts else misses + 1
@@ -52,40 +52,43 @@ def modes_reached(warm_up: WarmUp, points: np.ndarray, first: Summit) -> tuple[l
     return modes, len(modes) < _MOST_MODES
 
 
-def _mode(warm_up: WarmUp, summit: Summit, members: np.ndarray) -> Mode:
+def _mode(warm_up: WarmUp, maximum: Mode, members: np.ndarray) -> Basin:
     """By Laplace's method; or, with no smooth mode, from particles that settle about it."""
-    target, shape, dimension = warm_up.target, summit.shape, warm_up.target.dimension
-    if summit.is_mode:
+    target, shape, dimension = warm_up.target, maximum.shape, warm_up.target.dimension
+    if maximum.is_mode:
         height = target.log_density(shape.centre[None])[0]
-        return Mode(shape, height + shape.log_volume, shape.centre[None])
+        return Basin(shape, height + shape.log_volume, shape.centre[None])
     members = members if len(members) else shape.centre[None]
     shape, points = explore(warm_up, shape, np.resize(members, (max(64, 4 * dimension), dimension)))
     height = target.log_density(points).mean() + dimension / 2
-    return Mode(shape, height + shape.log_volume, points)
+    return Basin(shape, height + shape.log_volume, points)
 
 
-def _plateau(warm_up: WarmUp, peak: Ellipsoid, members: np.ndarray) -> list[Mode]:
+def _plateau(warm_up: WarmUp, peak: LocationScale, members: np.ndarray) -> list[Basin]:
     """Any mass on which a narrow peak stands: no valley parts them, yet no walk joins them."""
     target, dimension = warm_up.target, warm_up.target.dimension
     far = members[~_are_near(peak, members)]
     if len(far) < _LEAST_ON_PLATEAU:
         return []
     sds = np.hypot(far.std(axis=0), np.linalg.norm(peak.root, axis=1))
-    wide, height = Ellipsoid(far.mean(axis=0), np.diag(sds)), target.log_density(peak.centre[None])
+    wide, height = (
+        LocationScale(far.mean(axis=0), np.diag(sds)),
+        target.log_density(peak.centre[None]),
+    )
     weights = target.log_density(far) + np.square(wide.standardise(far)).sum(axis=1) / 2
     # Starts that are merely poor have next to no weight, and are let off at no cost.
     if weights.max() + wide.log_volume < height[0] + peak.log_volume - _NEGLIGIBLE / 2:
         return []
-    mode = _mode(warm_up, Summit(wide, False), far)
+    mode = _mode(warm_up, Mode(wide, False), far)
     foot = height[0] - dimension / 2 - 2 * math.sqrt(dimension) - 3
     return [mode] if np.quantile(target.log_density(mode.points), 0.75) < foot else []
 
 
-def _are_near(shape: Ellipsoid, points: np.ndarray) -> np.ndarray:
+def _are_near(shape: LocationScale, points: np.ndarray) -> np.ndarray:
     return np.linalg.norm(shape.standardise(points), axis=1) < 6 + 3 * math.sqrt(points.shape[1])
 
 
-def _are_alike(one: Ellipsoid, other: Ellipsoid) -> bool:
+def _are_alike(one: LocationScale, other: LocationScale) -> bool:
     gaps = (
         np.linalg.norm(one.standardise(other.centre)),
         np.linalg.norm(other.standardise(one.centre)),

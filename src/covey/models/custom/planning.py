@@ -7,9 +7,9 @@ import numpy as np
 
 from covey.models.custom.exploring import explore
 from covey.models.custom.modes import modes_reached
-from covey.sampling.climbing import Summit, climb
 from covey.sampling.diagnostics import groups_of
-from covey.sampling.ellipsoid import Ellipsoid, Student
+from covey.sampling.location_scale import LocationScale, Student
+from covey.sampling.optimise import Mode, maximise
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.target import Target
@@ -50,27 +50,27 @@ def _drawn_in(target: Target, points: np.ndarray, anchors: np.ndarray) -> np.nda
 
 def plan(
     warm_up: WarmUp, points: np.ndarray, move: str, has_gradient: bool
-) -> tuple[Start, list[Ellipsoid], bool]:
+) -> tuple[Start, list[LocationScale], bool]:
     """Also the shapes of the modes, if there are several, and whether all of those were found."""
     target, rng = warm_up.target, warm_up.rng
     warm_up.workers.progress.update("Finding the target", 0)
-    summit = climb(target, points[target.log_density(points).argmax()])
-    modes, is_complete = modes_reached(warm_up, points, summit)
+    maximum = maximise(target, points[target.log_density(points).argmax()])
+    modes, is_complete = modes_reached(warm_up, points, maximum)
     if len(modes) > 1:
         # Each gets as many explorers, so that R-hat tells if jumps fail to move them between modes.
         each = [rng.choice(mode.points, 1024 // len(modes) + 1) for mode in modes]
         known = np.stack(each, axis=1).reshape(-1, target.dimension)
         shapes = [mode.shape for mode in modes]
         return (
-            warm_up.rugged(shapes, move_with_jumps(move, has_gradient), known),
+            warm_up.multimodal(shapes, move_with_jumps(move, has_gradient), known),
             shapes,
             is_complete,
         )
     if modes and len(modes[0].points) == 1:
-        summit = Summit(modes[0].shape, True)
+        maximum = Mode(modes[0].shape, True)
     elif modes:
-        summit, points = Summit(modes[0].shape, False), modes[0].points
-    return _near(warm_up, summit, points, move, has_gradient), [], is_complete
+        maximum, points = Mode(modes[0].shape, False), modes[0].points
+    return _near(warm_up, maximum, points, move, has_gradient), [], is_complete
 
 
 def move_with_jumps(move: str, has_gradient: bool) -> str:
@@ -79,14 +79,14 @@ def move_with_jumps(move: str, has_gradient: bool) -> str:
 
 
 def _near(
-    warm_up: WarmUp, summit: Summit, points: np.ndarray, move: str, has_gradient: bool
+    warm_up: WarmUp, maximum: Mode, points: np.ndarray, move: str, has_gradient: bool
 ) -> Start:
     target, rng = warm_up.target, warm_up.rng
     local = "random_walk" if move == "random_walk" or not has_gradient else move
     count = max(min(len(points), warm_up.particles), 64, 4 * target.dimension)
     explorers = np.resize(points, (count, target.dimension))
 
-    def tried(shape: Ellipsoid, witnesses: np.ndarray) -> tuple[Pilot, bool]:
+    def tried(shape: LocationScale, witnesses: np.ndarray) -> tuple[Pilot, bool]:
         """Also whether the proposal covers every place where particles have been."""
         pilot = Pilot.drawn(target, Student(shape, max(30.0, 6.0 * target.dimension)), 256, rng)
         weights = target.log_density(witnesses) - pilot.proposal.log_density(witnesses)
@@ -101,14 +101,14 @@ def _near(
             return Start(*pilot.independence(target, warm_up.particles, rng), otherwise)
         return otherwise()
 
-    def explored(shape: Ellipsoid, starts: np.ndarray) -> Start:
+    def explored(shape: LocationScale, starts: np.ndarray) -> Start:
         found = starts
         # Near a smooth mode, HMC's own warm-up finds the target's shape far sooner than a walk.
-        if local == "random_walk" or move == "independence" or not (summit.is_mode and covers):
+        if local == "random_walk" or move == "independence" or not (maximum.is_mode and covers):
             shape, found = explore(warm_up, shape, starts)
 
         def by_mixture() -> Start:
-            return warm_up.rugged([shape], "independence", found)
+            return warm_up.multimodal([shape], "independence", found)
 
         def locally() -> Start:
             starts = rng.permutation(found)[groups_of(warm_up.particles)]
@@ -120,11 +120,11 @@ def _near(
             *tried(shape, found), by_mixture if move == "independence" else locally
         )
 
-    pilot, covers = tried(summit.shape, points)
-    if not summit.is_mode:
-        return explored(summit.shape, explorers)
-    near = summit.shape.place(rng.standard_normal((len(explorers), target.dimension)))
-    near = _drawn_in(target, near, summit.shape.centre)
+    pilot, covers = tried(maximum.shape, points)
+    if not maximum.is_mode:
+        return explored(maximum.shape, explorers)
+    near = maximum.shape.place(rng.standard_normal((len(explorers), target.dimension)))
+    near = _drawn_in(target, near, maximum.shape.centre)
     if not covers:
         near[::2] = explorers[::2]
-    return unless_independent(pilot, covers, lambda: explored(summit.shape, near))
+    return unless_independent(pilot, covers, lambda: explored(maximum.shape, near))

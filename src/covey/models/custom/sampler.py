@@ -14,8 +14,8 @@ from covey.sampling.box import Box
 from covey.sampling.convergence import Convergence
 from covey.sampling.device import OnDevice
 from covey.sampling.diagnostics import mean_ess
-from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.funnels import with_funnels
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.independence import Independence
 from covey.sampling.moves.jump_and_walk import JumpAndWalk, WithJumps
 from covey.sampling.moves.rescale import WithRescaling
@@ -51,7 +51,7 @@ class Sampler:
         self.target: Target = FromHost(self._own) if on_gpu else self._own
         lenient = replace(self._own, is_strict=False)
         self._searched: Target = FromHost(lenient) if on_gpu else lenient
-        self._modes: list[Ellipsoid] = []
+        self._modes: list[LocationScale] = []
         self._followed: set[int] = set()
         self._doubt, self._has_polynomial_tail = "", False
         self.reaches_for_tails = False
@@ -74,9 +74,9 @@ class Sampler:
             if tails is None:
                 break
             self._workers.progress.say(f"Sampling again, since {convergence.doubt}.")
-            box = Box.around(run.path[-1].mean(axis=0), run.judged.reshape(-1, len(self._names)))
+            box = Box.around(run.draws[-1].mean(axis=0), run.judged.reshape(-1, len(self._names)))
             run = self._sampled(self.reaching(run.judged, tails), settings)
-            if box.holds(run.path[-1]).mean() < 0.5:
+            if box.holds(run.draws[-1]).mean() < 0.5:
                 doubt = "a second run went far from the first, where log_density may be imprecise"
                 return replace(run, convergence=replace(run.convergence, doubt=doubt))
             convergence, tails = self.judged(run)
@@ -118,9 +118,9 @@ class Sampler:
     def _unmixed(self, run: Run) -> str:
         if not run.convergence.is_reached:
             return ""
-        path = run.judged[:: max(1, len(run.judged) // 200)]
-        values = self._searched.log_density(path.reshape(-1, self.target.dimension))
-        ess = mean_ess(values.reshape(*path.shape[:2], 1))[0]
+        draws = run.judged[:: max(1, len(run.judged) // 200)]
+        values = self._searched.log_density(draws.reshape(-1, self.target.dimension))
+        ess = mean_ess(values.reshape(*draws.shape[:2], 1))[0]
         least = _LEAST_SHARE_OF_ESS * min(run.convergence.ess, values.size / 2)
         return f"the log density has an ESS of only {int(ess):,}" if ess < least else ""
 
@@ -128,16 +128,16 @@ class Sampler:
         self._workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
         return sample(self.target, start, settings, self._rng, self._workers)
 
-    def reaching(self, path: np.ndarray, tails: list[Tail] | None = None) -> Start:
+    def reaching(self, draws: np.ndarray, tails: list[Tail] | None = None) -> Start:
         """Jumps between the bulk of these draws and their tails, and scaling about their centre."""
-        draws, rng = path.reshape(-1, self.target.dimension), self._rng
-        draws = draws[rng.integers(len(draws), size=4000)]
-        tails = tails or tails_of(self._searched, path, [], [], 1, rng, deeply=True)
-        levels, bulk = [level for tail in tails for level in tail.levels], shape_of(draws)
+        flat, rng = draws.reshape(-1, self.target.dimension), self._rng
+        some = flat[rng.integers(len(flat), size=4000)]
+        tails = tails or tails_of(self._searched, draws, [], [], 1, rng, deeply=True)
+        levels, bulk = [level for tail in tails for level in tail.levels], shape_of(some)
         guesses = [bulk, *self._modes, *(shape for level in levels for shape in level.shapes)]
-        known = rng.permutation(np.vstack([draws, *(level.points[:30] for level in levels)]))
+        known = rng.permutation(np.vstack([some, *(level.points[:30] for level in levels)]))
         move = move_with_jumps(self._options["asked_move"], self._own.gradient is not None)
-        start = self._warm_up(path.shape[1]).rugged(guesses, move, known)
+        start = self._warm_up(draws.shape[1]).multimodal(guesses, move, known)
         self.reaches_for_tails = True
         centre = bulk.centre
         box = Box.unbounded(centre) if self._has_polynomial_tail else Box.around(centre, known)
@@ -152,7 +152,7 @@ class Sampler:
 
     def _with_scaling(self, start: Start, box: Box) -> Start:
         move, sturdier = WithScaling(start.move, box), start.fallback
-        points = gather(move.advance(self._searched, start.points, 30, self._rng)).path[-1]
+        points = gather(move.advance(self._searched, start.points, 30, self._rng)).draws[-1]
         fallback = (lambda: self._with_scaling(sturdier(), box)) if sturdier else None
         return Start(move, points, fallback)
 

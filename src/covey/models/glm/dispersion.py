@@ -31,7 +31,7 @@ def overdispersion(model: Glm, coefficients: np.ndarray) -> float | None:
     weights = (room > 0) * np.minimum(variances, 1)
     excess = weights @ np.nan_to_num((residuals**2 - skews * residuals) / variances)
     # Each coefficient takes up one row's worth, mostly from the rows that weigh most.
-    used = len(model.triangle.pivots) / rows
+    used = len(model.qr.pivots) / rows
     expected = weights.sum() - used * len(means) * (weights @ weights) / max(weights.sum(), 1)
     if used >= 1 or expected < 1 or excess <= _LEAST_RATIO * expected:
         return None

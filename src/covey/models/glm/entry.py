@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from covey.backends.selection import check_backend
+from covey.backends.dispatch import check_backend
 from covey.errors import PriorWarning, warn
 from covey.families.family import Family, as_family
 from covey.fixed_effects.laplace import Laplace
@@ -115,7 +115,7 @@ def glm_cmcmc(
         def records() -> list[Record]:
             outcome = outcome_of(design, family)
             model, mode = settle(design, outcome, prior_mean, prior_var, prior_override, workers)
-            options, arrays = regression_fields(design, family, model.triangle, model.prior)
+            options, arrays = regression_fields(design, family, model.qr, model.prior)
             options |= {"seed": seed, "asked_move": move, "covit": settings.covit}
             options["scale_prior"], found = model.scale and asdict(model.scale.prior), []
             for number, part in enumerate(design.parts()):
@@ -126,7 +126,7 @@ def glm_cmcmc(
                 run, own = _sampled(model, mode, design.names, backend, settings, own, workers)
                 names = design.names + scale_names
                 found.append(
-                    Record("glm", run.path, run.iterations, names, run.convergence, own, arrays)
+                    Record("glm", run.draws, run.iterations, names, run.convergence, own, arrays)
                 )
             return found
 

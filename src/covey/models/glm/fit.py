@@ -51,7 +51,7 @@ class GlmFit(RegressionFit):
         start = planned.start
         while start.move.name != self.move and start.fallback:
             start = start.fallback()
-        start = Start(start.move, planned.posterior.points_of(self._record.path[-1]))
+        start = Start(start.move, planned.posterior.points_of(self._record.draws[-1]))
         record = extended(
             self._record, run_on(self._record, planned.posterior, start, settings, workers)
         )

@@ -12,8 +12,8 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.scale import Scale
 from covey.runtime.workers import slices
-from covey.sampling.ellipsoid import Ellipsoid
 from covey.sampling.grid import Grid
+from covey.sampling.location_scale import LocationScale
 
 # The largest error in sigma's log density, far below any Monte Carlo error.
 _TOLERANCE = 1e-4
@@ -37,9 +37,9 @@ class LinearPosterior:
 
     @classmethod
     def of(cls, model: Glm, scale: Scale) -> "LinearPosterior":
-        triangle = model.triangle
-        spare = len(model.matrix) - len(triangle.pivots)
-        guess = triangle.residual / math.sqrt(spare) if spare else 0.0
+        qr = model.qr
+        spare = len(model.matrix) - len(qr.pivots)
+        guess = qr.residual / math.sqrt(spare) if spare else 0.0
         found = cls._about(model, scale, guess or scale.prior.size ** (1 / scale.prior.power))
         # The basis is accurate only for a sigma within some orders of magnitude of its reference.
         middle = float(scale.prior.scale(found.grid.quantile(np.array(0.5))))
@@ -48,14 +48,14 @@ class LinearPosterior:
     @classmethod
     def _about(cls, model: Glm, scale: Scale, sigma: float) -> "LinearPosterior":
         """A QR before the SVD makes it blind to the sizes of the columns."""
-        triangle, prior = model.triangle, model.prior
-        rank, width = triangle.factor.shape
-        stacked = np.vstack([triangle.factor / sigma, prior.root])
+        qr, prior = model.qr, model.prior
+        rank, width = qr.factor.shape
+        stacked = np.vstack([qr.factor / sigma, prior.root])
         orthogonal, factor = np.linalg.qr(stacked)
         left, values, right = np.linalg.svd(orthogonal[:rank])
         data_root, projected = np.zeros((2, width))
         data_root[:rank] = values
-        projected[:rank] = (triangle.response - triangle.factor @ prior.mean) @ left / sigma
+        projected[:rank] = (qr.response - qr.factor @ prior.mean) @ left / sigma
         basis = linalg.solve_triangular(factor, right.T)
         prior_share = np.square(prior.root @ basis).sum(axis=0)
         return cls(model, scale, sigma, basis, prior_share, data_root, projected)
@@ -65,7 +65,7 @@ class LinearPosterior:
         def log_marginal(sigma: np.ndarray) -> np.ndarray:
             ratio, precision = self._precision(sigma)
             misfit = (ratio * self.prior_share / precision) @ self.projected**2
-            misfit += (self.model.triangle.residual / sigma) ** 2
+            misfit += (self.model.qr.residual / sigma) ** 2
             return -0.5 * (misfit + np.log(precision).sum(axis=1))
 
         def in_blocks(sigma: np.ndarray) -> np.ndarray:
@@ -86,7 +86,7 @@ class LinearPosterior:
             prior_precision=self.prior_share / precision,
             data_precision=ratio * self.data_root**2 / precision,
             prior_slope=-self.prior_share * z / np.sqrt(precision),
-            fit=-0.5 * (squares + self.model.triangle.residual**2),
+            fit=-0.5 * (squares + self.model.qr.residual**2),
             scale=float(sigma[0]),
             axis=axis,
             axis_sd=axis_sd,
@@ -102,12 +102,12 @@ class LinearPosterior:
         points[:, -1] = (self.grid.quantile(rng.random(count)) - centre) / spread
         return points
 
-    def modes(self) -> list[Ellipsoid]:
+    def modes(self) -> list[LocationScale]:
         """In the same coordinates, the shape of each mode. Prior and data in conflict make two."""
         (centre, spread), shapes = self.grid.centre_and_spread(), []
         for bounds in itertools.pairwise([0, *self.grid.valleys(), 1]):
             axes = (self.grid.quantile(np.linspace(*bounds, 50)[1:-1]) - centre) / spread
-            shapes.append(Ellipsoid.standard(len(self.basis) + 1))
+            shapes.append(LocationScale.standard(len(self.basis) + 1))
             shapes[-1].centre[-1], shapes[-1].root[-1, -1] = axes.mean(), axes.std()
         return shapes
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.backends.selection import Likelihood, choose_likelihood, cpu_likelihood
+from covey.backends.dispatch import Likelihood, choose_likelihood, cpu_likelihood
 from covey.errors import check_choice
 from covey.families.family import Family
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.models.glm.linear import LinearPosterior
+from covey.models.glm.modes import find_modes
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.rugged import survey
 from covey.models.glm.thinning import may_pay, tuned_thinning
 from covey.runtime.workers import Workers
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
@@ -57,7 +57,7 @@ def plan(
     mode: Laplace | None = None,
 ) -> Plan:
     particles, family = settings.particles(model.dimension, move), model.outcome.family
-    guesses: list[Ellipsoid] = []
+    guesses: list[LocationScale] = []
     if model.scale is not None and family.link == "identity":
         linear = LinearPosterior.of(model, model.scale)
         posterior: Posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
@@ -73,11 +73,11 @@ def plan(
         mode = mode or search.first_mode()
         posterior = Posterior(likelihood, mode)
         if model.scale is not None:
-            posterior, guesses = survey(search, model.scale, mode)
+            posterior, guesses = find_modes(search, model.scale, mode)
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
-        return Plan(posterior, warm_up.rugged(guesses, "auto" if move == "thinning" else move))
-    full_pass = functools.partial(warm_up.near_mode, Ellipsoid.standard(model.dimension), move)
+        return Plan(posterior, warm_up.multimodal(guesses, "auto" if move == "thinning" else move))
+    full_pass = functools.partial(warm_up.near_mode, LocationScale.standard(model.dimension), move)
     if move == "thinning":
         return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=None))
     if move == "auto" and family.name != "gaussian" and may_pay(model):

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from covey.backends.selection import Likelihood
+from covey.backends.dispatch import Likelihood
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.scale import Scale
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 
 
 class Whitened:
@@ -98,13 +98,13 @@ class ScaledPosterior(Posterior):
         last = (self.scale.prior.axis(scale) - self.laplace.axis) / self.laplace.axis_sd
         return np.column_stack([(super().points_of(parameters[:, :-1]) - means) / sds, last])
 
-    def shape_of(self, z: Ellipsoid, axis: float, axis_sd: float) -> Ellipsoid:
+    def shape_of(self, z: LocationScale, axis: float, axis_sd: float) -> LocationScale:
         """About the shape, in these coordinates, of a region given in z and on the scale's axis."""
         means, sds = self._conditional(self.scale.prior.scale(np.array([axis])))
         root = np.eye(self.dimension) * axis_sd / self.laplace.axis_sd
         root[:-1, :-1] = z.root / sds.T
         last = (axis - self.laplace.axis) / self.laplace.axis_sd
-        return Ellipsoid(np.append((z.centre - means) / sds, last), root)
+        return LocationScale(np.append((z.centre - means) / sds, last), root)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         axis, scale, z, sds = self._unpack(points)

@@ -8,7 +8,7 @@ import numpy as np
 from covey.families.outcome import Outcome
 from covey.fixed_effects.default_prior import under_default_prior
 from covey.fixed_effects.laplace import Laplace
-from covey.fixed_effects.model import Glm, on_link_scale, triangle_for
+from covey.fixed_effects.model import Glm, on_link_scale, qr_for
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import Design
 from covey.priors.coefficients import NormalPrior, explicit_prior
@@ -30,13 +30,8 @@ def settle(
     scale = _scale(outcome, prior_override)
     if scale and (prior is None or scale.prior.is_default) and np.ptp(outcome.y) == 0:
         raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
-    triangle = triangle_for(design, outcome, workers)
-    if (
-        scale
-        and scale.prior.lower == 0
-        and on_link_scale(outcome) is not None
-        and triangle.fits_exactly
-    ):
+    qr = qr_for(design, outcome, workers)
+    if scale and scale.prior.lower == 0 and on_link_scale(outcome) is not None and qr.fits_exactly:
         stem = "sigma" if family.name == "gaussian" else "cv"
         raise ValueError(
             f"The predictors fit {label} exactly, so the posterior is improper: it piles up at no "
@@ -45,21 +40,19 @@ def settle(
             f"prior_override={{'{stem}_prior': 'uniform_{stem}', '{stem}_lower': ..., "
             f"'{stem}_upper': ...}}."
         )
-    spare = len(outcome.y) - len(triangle.pivots)
+    spare = len(outcome.y) - len(qr.pivots)
     if (
         scale
         and family.link == "identity"
         and spare
-        and triangle.residual > scale.prior.size * spare**0.5
+        and qr.residual > scale.prior.size * spare**0.5
         and scale.prior.is_default
     ):
         # Without an intercept, or with an offset, sigma can be far above the response's own sd.
-        scale = replace(
-            scale, prior=scale_prior("sigma", prior_override, triangle.residual / spare**0.5)
-        )
+        scale = replace(scale, prior=scale_prior("sigma", prior_override, qr.residual / spare**0.5))
     if prior is None:
-        return under_default_prior(design, outcome, triangle, scale, workers)
-    return Glm(design.matrix, outcome, triangle, prior, scale), None
+        return under_default_prior(design, outcome, qr, scale, workers)
+    return Glm(design.matrix, outcome, qr, prior, scale), None
 
 
 def glm_of(
@@ -71,7 +64,7 @@ def glm_of(
 ) -> Glm:
     """With priors that were settled earlier."""
     scale = Scale(outcome.family.name, len(outcome.y), scale_prior) if scale_prior else None
-    return Glm(design.matrix, outcome, triangle_for(design, outcome, workers), prior, scale)
+    return Glm(design.matrix, outcome, qr_for(design, outcome, workers), prior, scale)
 
 
 def _scale(outcome: Outcome, override: Any) -> Scale | None:

@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covey.backends.rows import Rows
-from covey.compiled.lanes import WIDTH
+from covey.compiled.simd import WIDTH
 from covey.compiled.thinning import thinning_loop
 from covey.fixed_effects.model import Glm
 from covey.models.glm.expansion import Expansion, Surrogate, expand, usual_radius
 from covey.models.glm.posterior import Posterior
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.independence import Independence, efficiency_of
 from covey.sampling.pilot import MOST_TAIL_EXCESS, PROBE_DISTANCE, probes
 from covey.sampling.run import Start
-from covey.sampling.target import Move, Stretch, Target, gather, log_uniform
+from covey.sampling.target import Move, Segment, Target, gather, log_uniform
 from covey.sampling.warmup import WarmUp
 
 # In multiplications of the fused loop: looking at one random row, and making one proposal.
@@ -45,24 +45,24 @@ class Thinning:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         if isinstance(self.inner, Independence):
             weights = self.inner.weigh(self.surrogate, points)
             cost = self.surrogate.cost + _ROW_COST * self.rows_per_proposal
             for proposed, log_proposal in self.inner.batches(points, iterations, cost, rng):
                 offered = self.surrogate.log_density(proposed) - log_proposal
                 bars = offered - log_uniform(rng, len(offered))
-                stretch, weights = self._scan(points, weights, proposed, offered, bars, rng)
-                points = stretch.path[-1]
-                yield replace(stretch, passes=stretch.passes / target.cost)
+                segment, weights = self._scan(points, weights, proposed, offered, bars, rng)
+                points = segment.draws[-1]
+                yield replace(segment, passes=segment.passes / target.cost)
             return
         zeros = np.zeros(len(points))
         for _ in range(iterations):
             stepped = gather(self.inner.advance(self.surrogate, points, 1, rng))
-            bars = np.where((stepped.path[0] != points).any(axis=1), np.inf, -np.inf)
-            stretch, _ = self._scan(points, zeros, stepped.path[0], zeros, bars, rng)
-            points, work = stretch.path[-1], stretch.passes + stepped.passes * self.surrogate.cost
-            yield replace(stretch, passes=work / target.cost)
+            bars = np.where((stepped.draws[0] != points).any(axis=1), np.inf, -np.inf)
+            segment, _ = self._scan(points, zeros, stepped.draws[0], zeros, bars, rng)
+            points, work = segment.draws[-1], segment.passes + stepped.passes * self.surrogate.cost
+            yield replace(segment, passes=work / target.cost)
 
     @property
     def rows_per_proposal(self) -> float:
@@ -77,8 +77,8 @@ class Thinning:
         offered: np.ndarray,
         bars: np.ndarray,
         rng: np.random.Generator,
-    ) -> tuple[Stretch, np.ndarray]:
-        """The stretch, with its work in multiplications for `passes`, and the last weights."""
+    ) -> tuple[Segment, np.ndarray]:
+        """The segment, with its work in multiplications for `passes`, and the last weights."""
         laplace, expansion, rows = self.surrogate.laplace, self.expansion, self.rows
         everything = np.concatenate([points, proposed])
         all_weights = np.concatenate([weights, offered])
@@ -86,24 +86,24 @@ class Thinning:
         lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
         sizes = np.where(lengths <= expansion.radius, precisions * lengths * lengths**2, np.inf)
         held = np.empty((len(proposed) // len(points), len(points)), dtype=np.int64)
-        tally = np.zeros(2, dtype=np.int64)
+        row_counts = np.zeros(2, dtype=np.int64)
         response = rows.shift, rows.first, rows.second
         thinning_loop(rows.kind)(
             (self.matrix, laplace.centre, *response, expansion.curvatures, expansion.cumulative),
             (z @ laplace.basis.T, precisions, sizes, all_weights, np.concatenate([weights, bars])),
             rng,
             held,
-            tally,
+            row_counts,
             np.zeros(3 * WIDTH),
         )
-        if tally[1]:
+        if row_counts[1]:
             raise RuntimeError(
-                f"Row {tally[1] - 1} of the design broke its bound in the thinning move, so the "
+                f"Row {row_counts[1] - 1} of the design broke its bound in the thinning move, so the "
                 "draws would not be exact. Please report this, and use move='hmc' meanwhile."
             )
         acceptance = float(np.mean(held.ravel() == np.arange(len(points), len(everything))))
-        work = tally[0] * _ROW_COST + len(proposed) * (self.surrogate.cost + _PROPOSAL_COST)
-        return Stretch(everything.take(held, axis=0), acceptance, work), all_weights[held[-1]]
+        work = row_counts[0] * _ROW_COST + len(proposed) * (self.surrogate.cost + _PROPOSAL_COST)
+        return Segment(everything.take(held, axis=0), acceptance, work), all_weights[held[-1]]
 
 
 def may_pay(model: Glm) -> bool:
@@ -146,24 +146,24 @@ def _burnt_in(
 ) -> Start:
     """The burn-in is also the trial of whether thinning pays."""
     move = replace(move, inner=inner.move)
-    stretch = gather(move.advance(posterior, inner.points, _BURN_IN, rng))
-    efficiency = min(efficiency_of(stretch.acceptance), inner.move.efficiency)
-    passes = stretch.passes / (_BURN_IN * len(inner.points))
+    segment = gather(move.advance(posterior, inner.points, _BURN_IN, rng))
+    efficiency = min(efficiency_of(segment.acceptance), inner.move.efficiency)
+    passes = segment.passes / (_BURN_IN * len(inner.points))
     full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
     if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):
         return fallback()
     if efficiency < 0.6:
-        stretch = gather(
-            move.advance(posterior, stretch.path[-1], math.ceil(_BURN_IN / efficiency), rng)
+        segment = gather(
+            move.advance(posterior, segment.draws[-1], math.ceil(_BURN_IN / efficiency), rng)
         )
     sturdier = inner.fallback
     then = (lambda: _burnt_in(move, sturdier(), posterior, rng, fallback)) if sturdier else fallback
-    return Start(replace(move, efficiency=efficiency), stretch.path[-1], then)
+    return Start(replace(move, efficiency=efficiency), segment.draws[-1], then)
 
 
-def _shape_of(surrogate: Posterior, expansion: Expansion) -> Ellipsoid:
+def _shape_of(surrogate: Posterior, expansion: Expansion) -> LocationScale:
     """The expansion is a more exact last step of the mode search, if no heavy rows bend it."""
-    laplace, shape = surrogate.laplace, Ellipsoid.standard(surrogate.dimension)
+    laplace, shape = surrogate.laplace, LocationScale.standard(surrogate.dimension)
     if len(expansion.heavy):
         return shape
     width = len(laplace.centre)
@@ -176,7 +176,7 @@ def _shape_of(surrogate: Posterior, expansion: Expansion) -> Ellipsoid:
 
 
 def _has_the_tails(
-    posterior: Posterior, surrogate: Posterior, shape: Ellipsoid, expansion: Expansion
+    posterior: Posterior, surrogate: Posterior, shape: LocationScale, expansion: Expansion
 ) -> bool:
     """Particles go only where the surrogate takes them, so it must not fall away much faster."""
     if expansion.total_bound * PROBE_DISTANCE**3 < MOST_TAIL_EXCESS:

@@ -98,7 +98,7 @@ def kmr(
             data,
             workers,
             reserved=["iter", "chain", *_NAMES],
-            also=named,
+            extra_columns=named,
             counts_events=True,
         )
         _check_size(design, rank, settings)
@@ -106,8 +106,8 @@ def kmr(
         has_counts = outcome.has_counts
         if nugget != "auto" and nugget and not has_counts:
             raise ValueError("A nugget needs counts: in 0/1 rows it would only rescale the rest.")
-        prior, triangle = prior_without_h(design, outcome, prior_mean, prior_var, workers)
-        options, shared = regression_fields(design, family, triangle, prior)
+        prior, qr = prior_without_h(design, outcome, prior_mean, prior_var, workers)
+        options, shared = regression_fields(design, family, qr, prior)
         records, hyperprior = [], None
         for number, part in enumerate(design.parts()):
             points, z_names, kind = _points(Z, z_kind, part)
@@ -172,16 +172,16 @@ def _sampled(
     start = warm_start(posterior, rng, workers)
     workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")
     run = sample(posterior, start, settings, rng, workers)
-    phis = run.path[:, :, posterior.width + 1]
+    phis = run.draws[:, :, posterior.width + 1]
     options |= run_options(run) | {"notes": _leaning(phis, model.prior) + notes}
     arrays["node_phi"], kind = grid.node_phis(phis.ravel()), "kmr_low_rank" if rank else "kmr"
     names = names + _NAMES[: 2 + (model.bands is not None)]
-    return Record(kind, run.path, run.iterations, names, run.convergence, options, arrays)
+    return Record(kind, run.draws, run.iterations, names, run.convergence, options, arrays)
 
 
 def _points(z: Any, z_kind: str, design: Design) -> tuple[np.ndarray, list[str], str]:
     """The used rows' coordinates, their columns' names if they have any, and their kind."""
-    columns, names, square = design.columns, list(design.also), None
+    columns, names, square = design.columns, list(design.extra_columns), None
     if names:
         points = coordinates.from_columns(columns, names)
     else:

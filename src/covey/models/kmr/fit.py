@@ -100,7 +100,7 @@ class KmrFit(RegressionFit):
         else:
             start = warm_start(posterior, rng, workers, may_change=False)
         record = extended(record, run_on(record, posterior, start, settings, workers))
-        added = record.path[len(self._record.path) :, :, record.names.index("phi")].ravel()
+        added = record.draws[len(self._record.draws) :, :, record.names.index("phi")].ravel()
         node_phi = np.append(record.arrays["node_phi"], posterior.grid.node_phis(added))
         return replace(record, arrays=record.arrays | {"node_phi": node_phi})
 

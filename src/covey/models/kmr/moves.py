@@ -12,7 +12,7 @@ from covey.runtime.workers import Workers, slices
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.moves.independence import scan
 from covey.sampling.run import Start
-from covey.sampling.target import Stretch, gather, log_uniform
+from covey.sampling.target import Segment, gather, log_uniform
 
 _CHAINS = 4
 # Chains at one node share its matrix products, so the move that iterates gets more of them.
@@ -35,12 +35,12 @@ class Spectral:
 
     def advance(
         self, target: KmrPosterior, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         for batch in slices(iterations, max(1, _VALUES_PER_BATCH // points.size)):
             proposed = self.proposals(target, (batch.stop - batch.start) * len(points), rng)[0]
-            stretch, _ = scan(points, points[:, -1], proposed, proposed[:, -1], rng)
-            points = stretch.path[-1]
-            yield stretch
+            segment, _ = scan(points, points[:, -1], proposed, proposed[:, -1], rng)
+            points = segment.draws[-1]
+            yield segment
 
     def proposals(
         self, target: KmrPosterior, count: int, rng: np.random.Generator
@@ -79,7 +79,7 @@ class JumpAndHmc:
 
     def advance(
         self, target: KmrPosterior, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         for _ in range(iterations):
             points = points.copy()
             patches, log_variances, sds, values = points[:, target.dimension :][:, :4].T
@@ -99,7 +99,7 @@ class JumpAndHmc:
                 target.write(points, block, draws)
             patches[:] = at.patches
             target.write_hyperparameters(points, at, rng)
-            yield Stretch(points[None], accepted / len(points), (3 + 2 * leaps) * len(points))
+            yield Segment(points[None], accepted / len(points), (3 + 2 * leaps) * len(points))
 
     def _hmc(
         self, conditional: Conditional, noise: np.ndarray, leaps: int, rng: np.random.Generator
@@ -161,9 +161,9 @@ def warm_start(
     if may_change and not _are_even(target, pilot, gains):
         return warm_hmc_start(target, rng, workers)
     starts, others = pilot[:_CHAINS], pilot[_CHAINS:]
-    stretch, _ = scan(starts, starts[:, -1], others, others[:, -1], rng)
-    move = replace(move, efficiency=0.8 * stretch.acceptance / (2 - stretch.acceptance))
-    return Start(move, stretch.path[-1], lambda: warm_hmc_start(target, rng, workers))
+    segment, _ = scan(starts, starts[:, -1], others, others[:, -1], rng)
+    move = replace(move, efficiency=0.8 * segment.acceptance / (2 - segment.acceptance))
+    return Start(move, segment.draws[-1], lambda: warm_hmc_start(target, rng, workers))
 
 
 def _are_even(target: KmrPosterior, pilot: np.ndarray, gains: np.ndarray) -> bool:
@@ -185,7 +185,7 @@ def warm_hmc_start(target: KmrPosterior, rng: np.random.Generator, workers: Work
     points, move, rounds = points[groups], JumpAndHmc(0.8), 16
     for done in range(rounds):
         workers.progress.update("Warming up", done / rounds)
-        stretch = gather(move.advance(target, points, 1, rng))
-        change = math.exp(2.5 * (stretch.acceptance - _HMC_ACCEPTANCE) / (1 + done / 5))
-        points, move = stretch.path[-1], replace(move, step=min(move.step * change, 1.6))
+        segment = gather(move.advance(target, points, 1, rng))
+        change = math.exp(2.5 * (segment.acceptance - _HMC_ACCEPTANCE) / (1 + done / 5))
+        points, move = segment.draws[-1], replace(move, step=min(move.step * change, 1.6))
     return Start(move, points)

@@ -115,13 +115,13 @@ def kmr_mixture(
     )
     runtime = Runtime(threads, progress)
     with runtime.working(verbose) as workers:
-        also = exposures + ([id] if id else [])
+        extra_columns = exposures + ([id] if id else [])
         design = build_design(
             formula,
             data,
             workers,
             reserved=["iter", "chain", *names],
-            also=also,
+            extra_columns=extra_columns,
             counts_events=family.counts_events,
         )
         _check_size(
@@ -134,7 +134,7 @@ def kmr_mixture(
         outcome = outcome_of(design, family)
         for part in design.parts():
             check_inputs(part, outcome_of(part, family), exposures, id)
-        prior, triangle = prior_without_h(design, outcome, prior_mean, prior_var, workers)
+        prior, qr = prior_without_h(design, outcome, prior_mean, prior_var, workers)
         saved = None
         if checkpoint is not None:
             identity = options | {
@@ -156,7 +156,7 @@ def kmr_mixture(
         if prior_var is None and not is_gaussian:
             points = exposure_matrix(design.columns, exposures) / units.exposures
             options["widening"] = points.var(axis=0).tolist()
-        fields, arrays = regression_fields(design, family, triangle, prior)
+        fields, arrays = regression_fields(design, family, qr, prior)
         options |= fields
         problems = [
             problem_of(part, outcome_of(part, family), prior, options, units)

@@ -113,7 +113,7 @@ class MixtureFit(RiskSummaries):
         jobs, wanted = [], extension_settings(self._record, ess).ess
         for part in self._parts:
             record, reached = part._record, part._record.convergence
-            path = record.path[:, :, len(record.names) :]
+            path = record.draws[:, :, len(record.names) :]
             job = Job.unpacked(part._surface.problem, part._options["job"], record.arrays, path)
             target = math.ceil(len(path) * np.clip(wanted / reached.ess_reached, 1.02, 3))
             jobs.append(replace(job, ess=wanted, stage=SAMPLING, target=target, may_discard=False))
@@ -141,7 +141,7 @@ class MixtureFit(RiskSummaries):
         )
 
     def _usual_draws(self) -> np.ndarray:
-        iterations, chains, _ = self._record.path.shape
+        iterations, chains, _ = self._record.draws.shape
         wanted = _DRAWS_PER_ESS * max(self._record.convergence.ess, 400) // chains
         spaced = np.unique(
             np.linspace(0, iterations - 1, np.clip(wanted, 10, max(iterations, 10))).astype(int)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.compiled.selection import ProposalTable
+from covey.compiled.spike_slab import ProposalTable
 from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND
 from covey.models.mixture.chain import STAND_INS
 from covey.models.mixture.problem import Problem

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from covey.compiled.selection import widened
+from covey.compiled.spike_slab import widened
 from covey.models.mixture.problem import Problem
 
 

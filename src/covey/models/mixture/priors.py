@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from covey.compiled.selection import SLABS, PriorTable
+from covey.compiled.spike_slab import SLABS, PriorTable
 from covey.errors import check_choice, check_number, listed, suggestion
 from covey.priors.scale import check_override
 

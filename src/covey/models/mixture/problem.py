@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.compiled.selection import PriorTable, Widening
+from covey.compiled.spike_slab import PriorTable, Widening
 from covey.families.outcome import Outcome
 from covey.priors.coefficients import NormalPrior
 

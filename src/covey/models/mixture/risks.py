@@ -34,7 +34,7 @@ class RiskSummaries(RegressionFit):
         """By exposure: the posterior inclusion probability, its Monte Carlo error and its prior."""
         options, exposures = self._options, self._options["exposures"]
         first, fields = self._record.names.index(f"r[{exposures[0]}]"), options["mixture_prior"]
-        included = self._record.path[:, :, first : first + len(exposures)] > 0
+        included = self._record.draws[:, :, first : first + len(exposures)] > 0
         table = pd.DataFrame(
             {"pip": included.mean(axis=(0, 1))}, pd.Index(exposures, name="exposure")
         )

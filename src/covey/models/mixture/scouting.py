@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.compiled.selection import log_prior
+from covey.compiled.spike_slab import log_prior
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.problem import Problem
 from covey.models.mixture.state import State, Tuning

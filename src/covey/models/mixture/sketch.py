@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from covey.compiled.selection import ProposalTable, proposal_loop
+from covey.compiled.spike_slab import ProposalTable, proposal_loop
 from covey.gp.knots import Features
 from covey.models.mixture.factors import LowRankFactor, eliminated
 from covey.models.mixture.marginal import Marginal

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.compiled.selection import ProposalTable
+from covey.compiled.spike_slab import ProposalTable
 from covey.models.mixture.sites import NO_SITES, Sites
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.compiled.selection import MOVES
+from covey.compiled.spike_slab import MOVES
 from covey.compiled.surrogate import surrogate_loop
 from covey.gp.knots import choose_knots
 from covey.models.mixture.marginal import Marginal

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.compiled.selection import MOVES, ProposalTable
+from covey.compiled.spike_slab import MOVES, ProposalTable
 from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots, spread_knots
 from covey.models.mixture.chain import draw_latent, predictors
 from covey.models.mixture.priors import slab_quantiles

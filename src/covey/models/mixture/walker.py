@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from covey.compiled.kernels import padded
-from covey.compiled.selection import MOVES, proposal_loop
+from covey.compiled.spike_slab import MOVES, proposal_loop
 from covey.compiled.surrogate import Surrogate, surrogate_loop
 from covey.models.mixture.factors import DenseFactor, Factor, LowRankFactor
 from covey.models.mixture.marginal import Marginal

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.runtime.workers import slices
-from covey.sampling.target import Stretch, Target
+from covey.sampling.target import Segment, Target
 
 _VALUES_PER_BATCH = 2**18
 
@@ -19,7 +19,7 @@ class Direct:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         for batch in slices(iterations, max(1, _VALUES_PER_BATCH // points.size)):
             drawn = self.draw((batch.stop - batch.start) * len(points), rng)
-            yield Stretch(drawn.reshape(-1, *points.shape), 1.0, 0)
+            yield Segment(drawn.reshape(-1, *points.shape), 1.0, 0)

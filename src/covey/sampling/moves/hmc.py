@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.target import Stretch, Target, log_uniform, nan_as_impossible
+from covey.sampling.location_scale import LocationScale
+from covey.sampling.target import Segment, Target, log_uniform, nan_as_impossible
 
 LONGEST_STEP = 1.65
 MOST_LEAPS = 64
@@ -34,7 +34,7 @@ class State:
 class Hmc:
     """`step` and `length`, the mean time of a trajectory, are in the units of `shape`."""
 
-    shape: Ellipsoid
+    shape: LocationScale
     step: float
     length: float
     efficiency: float = 0.7
@@ -42,15 +42,15 @@ class Hmc:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         state = State.at(target, points)
         for _ in range(iterations):
-            state, stretch = self.transition(target, state, rng)
-            yield stretch
+            state, segment = self.transition(target, state, rng)
+            yield segment
 
     def transition(
         self, target: Target, state: State, rng: np.random.Generator
-    ) -> tuple[State, Stretch]:
+    ) -> tuple[State, Segment]:
         count, root = len(state.points), self.shape.root
         leaps = min(self.length / self.step, MOST_LEAPS) * rng.uniform(0.75, 1.25)
         leaps = max(1, int(leaps + rng.random()))
@@ -77,4 +77,4 @@ class Hmc:
             np.where(accepted, values, state.values),
             np.where(accepted[:, None], gradients, state.gradients),
         )
-        return state, Stretch(state.points[None], float(accepted.mean()), 2 * leaps * count)
+        return state, Segment(state.points[None], float(accepted.mean()), 2 * leaps * count)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from covey.runtime.workers import slices
-from covey.sampling.target import Stretch, Target, arrays_of, log_uniform, nan_as_impossible
+from covey.sampling.target import Segment, Target, arrays_of, log_uniform, nan_as_impossible
 
 # Proposals do not wait on each other, so those of many iterations are evaluated together.
 _WORK_PER_BATCH = 2e9
@@ -28,13 +28,13 @@ class Independence:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         weights = self.weigh(target, points)
         for proposed, log_proposal in self.batches(points, iterations, target.cost, rng):
             new_weights = target.log_density(proposed) - log_proposal
-            stretch, weights = scan(points, weights, proposed, new_weights, rng)
-            points = stretch.path[-1]
-            yield stretch
+            segment, weights = scan(points, weights, proposed, new_weights, rng)
+            points = segment.draws[-1]
+            yield segment
 
     def weigh(self, target: Target, points: np.ndarray) -> np.ndarray:
         return nan_as_impossible(target.log_density(points) - self.proposal.log_density(points))
@@ -59,7 +59,7 @@ def scan(
     proposed: np.ndarray,
     new_weights: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[Stretch, np.ndarray]:
+) -> tuple[Segment, np.ndarray]:
     """Offer each particle its share of `proposed` in turn. Weights are log(target / proposal)."""
     offers = new_weights.reshape(-1, len(points))
     bars = offers - log_uniform(rng, offers.shape)
@@ -71,4 +71,4 @@ def scan(
         weights = np.where(accepted, offer, weights)
         np.copyto(held[step], held[step - 1], where=~accepted)
     acceptance = float((held[1:] == own).mean())
-    return Stretch(everything.take(held[1:], axis=0), acceptance, len(proposed)), weights
+    return Segment(everything.take(held[1:], axis=0), acceptance, len(proposed)), weights

@@ -1,4 +1,4 @@
-"""For rugged targets: an independent jump from a mixture, then a step at the local part's scale.
+"""For many modes: an independent jump from a mixture, then a step at the local part's scale.
 
 The part is drawn by its share of the mixture's density at the particle. That share enters the
 acceptance ratio at both ends, which keeps the step reversible.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.sampling.mixture import Mixture
-from covey.sampling.target import Move, Stretch, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class JumpAndWalk:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         count, dimension = points.shape
         everyone = np.arange(count)
         roots = [part.shape.root * 2.0 / dimension**0.5 for part in self.mixture.parts]
@@ -57,7 +57,7 @@ class JumpAndWalk:
                 noise *= np.minimum(1, 0.05 ** rng.uniform(-1, 1, (count, 1)))
                 offer(points + noise, part)
             offers = self.repeats * count
-            yield Stretch(points[None].copy(), jumped / offers, 2 * offers * passes)
+            yield Segment(points[None].copy(), jumped / offers, 2 * offers * passes)
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class WithJumps:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         for _ in range(iterations):
             jumped = gather(self.jumps.advance(target, points, 1, rng))
-            stepped = gather(self.local.advance(target, jumped.path[-1], 1, rng))
-            points = stepped.path[-1]
-            yield Stretch(stepped.path, stepped.acceptance, jumped.passes + stepped.passes)
+            stepped = gather(self.local.advance(target, jumped.draws[-1], 1, rng))
+            points = stepped.draws[-1]
+            yield Segment(stepped.draws, stepped.acceptance, jumped.passes + stepped.passes)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.runtime.workers import slices
-from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.target import Stretch, Target, arrays_of, log_uniform, nan_as_impossible
+from covey.sampling.location_scale import LocationScale
+from covey.sampling.target import Segment, Target, arrays_of, log_uniform, nan_as_impossible
 
 # Roberts, Gelman and Gilks (1997): the best scale, and its efficiency, times the dimension.
 _BEST_SCALE = 2.38
@@ -25,7 +25,7 @@ class RandomWalk:
     If `frozen`, as for INCA (Craiu, Rosenthal and Yang 2009), all particles use `shape` itself.
     """
 
-    shape: Ellipsoid
+    shape: LocationScale
     covit: int
     scale: float = 1.0
     frozen: bool = False
@@ -37,20 +37,22 @@ class RandomWalk:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         points, values = points.copy(), nan_as_impossible(target.log_density(points))
         count, dimension = points.shape
         first, second = slice(0, count // 2), slice(count // 2, count)
         turns = [(slice(None), first)] if self.frozen else [(first, second), (second, first)]
         for turn in slices(iterations, self.covit):
-            path, accepted = arrays_of(points).empty((turn.stop - turn.start, count, dimension)), 0
+            draws, accepted = arrays_of(points).empty((turn.stop - turn.start, count, dimension)), 0
             for moving, still in turns:
                 shape = (
                     self.shape if self.frozen else self.shape.fitted(points[still], 2 * dimension)
                 )
                 root = shape.root * (self.scale * _BEST_SCALE / math.sqrt(dimension))
-                accepted += walk(target, points[moving], values[moving], root, path[:, moving], rng)
-            yield Stretch(path, accepted / (len(path) * count), len(path) * count)
+                accepted += walk(
+                    target, points[moving], values[moving], root, draws[:, moving], rng
+                )
+            yield Segment(draws, accepted / (len(draws) * count), len(draws) * count)
 
 
 def walk(
@@ -58,12 +60,12 @@ def walk(
     points: np.ndarray,
     values: np.ndarray,
     root: np.ndarray,
-    path: np.ndarray,
+    draws: np.ndarray,
     rng: np.random.Generator,
 ) -> int:
-    """Fill `path` with Metropolis steps, updating `points` and `values`; count those accepted."""
-    jumps = (rng.standard_normal((path[..., 0].size, len(root))) @ root.T).reshape(path.shape)
-    bars = log_uniform(rng, path.shape[:2])
+    """Fill `draws` with Metropolis steps, updating `points` and `values`; count those accepted."""
+    jumps = (rng.standard_normal((draws[..., 0].size, len(root))) @ root.T).reshape(draws.shape)
+    bars = log_uniform(rng, draws.shape[:2])
     accepted = arrays_of(points).empty(bars.shape, dtype=bool)
     for step, proposed in enumerate(jumps):
         proposed += points
@@ -71,5 +73,5 @@ def walk(
         np.greater(new_values - values, bars[step], out=accepted[step])
         np.copyto(points, proposed, where=accepted[step, :, None])
         np.copyto(values, new_values, where=accepted[step])
-        path[step] = points
+        draws[step] = points
     return int(accepted.sum())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from covey.sampling.target import Move, Stretch, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
 
 # This share of proposals comes from a flattened marginal, in case the estimate is too narrow.
 _FLATTENED_SHARE = 0.1
@@ -82,7 +82,7 @@ class WithRescaling:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         for _ in range(iterations):
             values = nan_as_impossible(target.log_density(points))
             for funnel in self.funnels:
@@ -93,5 +93,5 @@ class WithRescaling:
                     points = np.where(taken[:, None], proposed, points)
                     values = np.where(taken, new_values, values)
             stepped = gather(self.local.advance(target, points, 1, rng))
-            points, passes = stepped.path[-1], (1 + 2 * len(self.funnels)) * len(points)
-            yield Stretch(stepped.path, stepped.acceptance, stepped.passes + passes)
+            points, passes = stepped.draws[-1], (1 + 2 * len(self.funnels)) * len(points)
+            yield Segment(stepped.draws, stepped.acceptance, stepped.passes + passes)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.sampling.box import Box
-from covey.sampling.ellipsoid import Ellipsoid
-from covey.sampling.target import Move, Stretch, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.location_scale import LocationScale
+from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
 
 _MOST_SINGLE_STEPS = 10
 # The longest step, in log distance.
@@ -37,7 +37,7 @@ class WithScaling:
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Segment]:
         count, dimension = points.shape
         steps = 1 + min(dimension, _MOST_SINGLE_STEPS)
         for _ in range(iterations):
@@ -52,8 +52,8 @@ class WithScaling:
                 points = np.where(taken[:, None], proposed, points)
                 values = np.where(taken, new_values, values)
             stepped = gather(self.local.advance(target, points, 1, rng))
-            points = stepped.path[-1]
-            yield Stretch(stepped.path, stepped.acceptance, stepped.passes + (1 + steps) * count)
+            points = stepped.draws[-1]
+            yield Segment(stepped.draws, stepped.acceptance, stepped.passes + (1 + steps) * count)
 
 
 def scaled(
@@ -66,7 +66,7 @@ def scaled(
     return points + (points - centre) * np.expm1(logs), logs.sum(axis=1)
 
 
-def has_polynomial_tail(target: Target, bulk: Ellipsoid, points: np.ndarray) -> bool:
+def has_polynomial_tail(target: Target, bulk: LocationScale, points: np.ndarray) -> bool:
     """Along a coordinate, or the way to one of `points`. A ray is left as soon as it falls fast."""
     axes, some = np.diag(np.linalg.norm(bulk.root, axis=1)), points[:16] - bulk.centre
     rays = np.vstack([3 * axes, -3 * axes, some])

@@ -11,14 +11,14 @@ from covey.sampling.target import arrays_of
 
 
 @dataclass(frozen=True)
-class Ellipsoid:
+class LocationScale:
     """Points are `centre + root @ z` for standard z, so the covariance is `root @ root.T`."""
 
     centre: np.ndarray
     root: np.ndarray
 
     @classmethod
-    def standard(cls, dimension: int) -> "Ellipsoid":
+    def standard(cls, dimension: int) -> "LocationScale":
         return cls(np.zeros(dimension), np.eye(dimension))
 
     @functools.cached_property
@@ -35,14 +35,14 @@ class Ellipsoid:
     def standardise(self, points: np.ndarray) -> np.ndarray:
         return (points - self.centre) @ self.inverse_root.T
 
-    def fitted(self, points: np.ndarray, weight_of_self: float) -> "Ellipsoid":
+    def fitted(self, points: np.ndarray, weight_of_self: float) -> "LocationScale":
         """The moments of `points`, shrunk to this covariance as if it came from so many points."""
         standard = self.standardise(points)
         centre = standard.mean(axis=0)
         covariance = _shrunk_covariance(standard - centre, weight_of_self)
-        return Ellipsoid(self.place(centre), self.root @ _cholesky(covariance))
+        return LocationScale(self.place(centre), self.root @ _cholesky(covariance))
 
-    def fitted_with_gradients(self, points: np.ndarray, gradients: np.ndarray) -> "Ellipsoid":
+    def fitted_with_gradients(self, points: np.ndarray, gradients: np.ndarray) -> "LocationScale":
         """The geometric mean of the points' covariance and the inverse of their gradients'.
 
         For a normal target that is its covariance exactly, from few points and from any points.
@@ -53,7 +53,7 @@ class Ellipsoid:
         steepness = _shrunk_covariance(slopes - slopes.mean(axis=0), 1.0)
         values, vectors = linalg.eigh(spread.T @ steepness @ spread, driver="evd")
         root = spread @ vectors * np.maximum(values, 1e-15 * values[-1]) ** -0.25
-        return Ellipsoid(self.place(centre), self.root @ root)
+        return LocationScale(self.place(centre), self.root @ root)
 
 
 def _shrunk_covariance(centred: np.ndarray, weight: float) -> np.ndarray:
@@ -70,7 +70,7 @@ def _cholesky(covariance: np.ndarray) -> np.ndarray:
 class Student:
     """A multivariate Student t, with `shape` as its centre and scale."""
 
-    shape: Ellipsoid
+    shape: LocationScale
     freedom: float
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,7 @@ from truth import Truth, assert_matches
 
 import covey
 
-TARGETS = SimpleNamespace(
-    **runpy.run_path(str(Path(__file__).parent.parent / "examples/targets.py"))
-)
+TARGETS = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "examples/targets.py")))
 both_samplers = pytest.mark.parametrize("sampler", [covey.cmcmc, covey.inca], ids=["cmcmc", "inca"])
 both_moves = pytest.mark.parametrize("move", ["auto", "random_walk"])
 

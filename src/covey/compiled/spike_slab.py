@@ -193,13 +193,13 @@ def _joint(table: ProposalTable, theta: np.ndarray, redraw: bool, rng: Any) -> f
         used[count] = index
         count += theta[index] > 0
     root, old, new = np.zeros((count, count)), np.zeros(count), np.zeros(count)
-    stretch = 2.2 * math.exp(rng.random() - 0.7) / math.sqrt(count)
+    segment = 2.2 * math.exp(rng.random() - 0.7) / math.sqrt(count)
     if redraw:
-        stretch = math.sqrt(_FREEDOM / 2 / rng.standard_gamma(_FREEDOM / 2))
+        segment = math.sqrt(_FREEDOM / 2 / rng.standard_gamma(_FREEDOM / 2))
     before, after = 0.0, 0.0
     for row in range(count):
         start, change = math.log(theta[used[row]]), 0.0
-        old[row], new[row] = start - table.centre[used[row]], stretch * rng.standard_normal()
+        old[row], new[row] = start - table.centre[used[row]], segment * rng.standard_normal()
         for column in range(row + 1):
             rest = table.covariance[used[row], used[column]]
             for earlier in range(column):

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray
-from test_old_formats import SAVED
-from test_saving import SMALL
+from storage.test_old_formats import SAVED
+from storage.test_saving import SMALL
 
 import covey
 from covey.storage.netcdf import read_file, write_file

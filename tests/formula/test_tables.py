@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from test_formulas import column, design
+from formula.test_formulas import column, design
 
 import covey
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.runtime.workers import slices
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.target import Density
 
 _MOST_STEPS = 25
@@ -14,18 +14,18 @@ _STEP_LENGTHS = np.array([0, 1, 2, 4, 16, 0.6, *3.0 ** -np.arange(1, 9)])
 
 
 @dataclass(frozen=True)
-class Summit:
+class Mode:
     """With no smooth mode, as in a funnel or at a bound, `shape` is only the axes' scales."""
 
-    shape: Ellipsoid
+    shape: LocationScale
     is_mode: bool
 
 
-def climb(target: Density, start: np.ndarray) -> Summit:
-    return climb_from(target, _rescaled(target, Ellipsoid(start, np.eye(len(start)))))
+def maximise(target: Density, start: np.ndarray) -> Mode:
+    return maximise_from(target, _rescaled(target, LocationScale(start, np.eye(len(start)))))
 
 
-def climb_from(target: Density, first: Ellipsoid) -> Summit:
+def maximise_from(target: Density, first: LocationScale) -> Mode:
     shape = first
     for _ in range(_MOST_STEPS):
         slope, curvature = _differences(target, shape)
@@ -35,14 +35,14 @@ def climb_from(target: Density, first: Ellipsoid) -> Summit:
         whitening = vectors / np.sqrt(np.maximum(np.abs(values), 1e-8))
         root, step = shape.root @ whitening, slope @ whitening
         tried = shape.centre + np.outer(_STEP_LENGTHS, root @ step)
-        shape = Ellipsoid(tried[target.log_density(tried).argmax()], root)
+        shape = LocationScale(tried[target.log_density(tried).argmax()], root)
         if step @ step < 0.05 and 0.1 < values[0] <= values[-1] < 10:
-            return Summit(shape, True)
+            return Mode(shape, True)
         shape = _rescaled(target, shape)
-    return Summit(first, False)
+    return Mode(first, False)
 
 
-def _rescaled(target: Density, shape: Ellipsoid) -> Ellipsoid:
+def _rescaled(target: Density, shape: LocationScale) -> LocationScale:
     """Each axis doubled or halved until the log density bends by about 1 along it."""
     level = target.log_density(shape.centre[None])[0]
     wanted, axes = max(1.0, 1e-9 * abs(level)), shape.root.T.copy()
@@ -60,16 +60,16 @@ def _rescaled(target: Density, shape: Ellipsoid) -> Ellipsoid:
         going = (turns != 0) & (turns * directions[searching] >= 0)
         searching, turns = searching[going], turns[going]
         if not len(searching):
-            return Ellipsoid(shape.centre, axes.T)
+            return LocationScale(shape.centre, axes.T)
         axes[searching] *= 2.0 ** turns[:, None]
         directions[searching] = turns
     if directions[searching].max() > 0 and np.array_equal(shape.root, np.eye(len(axes))):
         flat = int(searching[directions[searching].argmax()])
         raise ValueError(f"log_density never falls away along parameter {flat}, so it is improper.")
-    return Ellipsoid(shape.centre, axes.T)
+    return LocationScale(shape.centre, axes.T)
 
 
-def _differences(target: Density, shape: Ellipsoid) -> tuple[np.ndarray, np.ndarray]:
+def _differences(target: Density, shape: LocationScale) -> tuple[np.ndarray, np.ndarray]:
     """The slope and downward curvature, in the units of `shape`."""
     axes = _DIFFERENCE * shape.root.T
     level = target.log_density(shape.centre[None])[0]

@@ -17,7 +17,7 @@ from covey.models.glm.posterior import ScaledPosterior
 from covey.models.glm.settling import settle
 from covey.runtime.workers import working
 from covey.sampling.box import Box
-from covey.sampling.ellipsoid import Ellipsoid, Student
+from covey.sampling.location_scale import LocationScale, Student
 from covey.sampling.mixture import Mixture
 from covey.sampling.moves import hmc, random_walk, scaling
 from covey.sampling.moves.direct import Direct
@@ -28,9 +28,9 @@ from covey.sampling.moves.scaling import WithScaling
 
 TARGET = Skewed()
 # Deliberately a poor fit, so that the acceptance step has work to do.
-SHAPE = Ellipsoid(np.array([0.2, 1.6, 1.0]), np.diag([0.9, 0.8, 0.7]))
-NARROW = Ellipsoid(SHAPE.centre - 0.3, 0.3 * SHAPE.root)
-BROAD = Ellipsoid(SHAPE.centre + np.array([3, 3, -3]), SHAPE.root)
+SHAPE = LocationScale(np.array([0.2, 1.6, 1.0]), np.diag([0.9, 0.8, 0.7]))
+NARROW = LocationScale(SHAPE.centre - 0.3, 0.3 * SHAPE.root)
+BROAD = LocationScale(SHAPE.centre + np.array([3, 3, -3]), SHAPE.root)
 JUMPS = JumpAndWalk(Mixture.even([NARROW, BROAD]), repeats=2)
 # Its uneven levels cover only a part of the target.
 FUNNEL = Funnel(

@@ -5,8 +5,8 @@ import pytest
 from scipy import sparse, special, stats
 
 import covey
+from covey.backends.dispatch import cpu_likelihood
 from covey.backends.rows import rows_of
-from covey.backends.selection import cpu_likelihood
 from covey.families.outcome import Outcome
 from covey.runtime.workers import Workers
 

@@ -23,16 +23,16 @@ _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _FUSE = ("contract",)
 
 
-class LanesType(types.Type):
+class VectorType(types.Type):
     pass
 
 
-type_of_lanes = LanesType("Lanes")
-Lanes = Any  # For annotations: such values exist only inside compiled code.
+vector_type = VectorType("Vector")
+Vector = Any  # For annotations: such values exist only inside compiled code.
 
 
-@register_model(LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _FLOATS)
 
@@ -46,14 +46,14 @@ def _spread(builder: Any, value: Any) -> Any:
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     pairs = [
-        (type_of_lanes, type_of_lanes),
-        (type_of_lanes, types.float64),
-        (types.float64, type_of_lanes),
+        (vector_type, vector_type),
+        (vector_type, types.float64),
+        (types.float64, vector_type),
     ]
 
     @infer_global(function)
     class Typing(ConcreteTemplate):
-        cases = tuple(type_of_lanes(*pair) for pair in pairs)
+        cases = tuple(vector_type(*pair) for pair in pairs)
 
     def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         left, right = (_spread(builder, operand) for operand in operands)
@@ -75,8 +75,8 @@ def _lanewise(emit: Callable[..., Any], *operand_types: Any) -> tuple[Any, Any]:
     def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return emit(builder, *(_spread(builder, operand) for operand in operands))
 
-    accepted = (kind if kind == type_of_lanes else types.float64 for kind in operand_types)
-    return type_of_lanes(*accepted), lower
+    accepted = (kind if kind == vector_type else types.float64 for kind in operand_types)
+    return vector_type(*accepted), lower
 
 
 def _address(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
@@ -92,7 +92,7 @@ def load(typing: Any, array: Any, start: Any) -> Any:
         address = _address(context, builder, signature, operands)
         return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8)
 
-    return type_of_lanes(array, types.intp), lower
+    return vector_type(array, types.intp), lower
 
 
 @intrinsic
@@ -102,7 +102,7 @@ def load_one(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         return _spread(builder, builder.load(_address(context, builder, signature, operands)))
 
-    return type_of_lanes(array, types.intp), lower
+    return vector_type(array, types.intp), lower
 
 
 @intrinsic
@@ -114,7 +114,7 @@ def store(typing: Any, array: Any, start: Any, value: Any) -> Any:
         builder.store(operands[2], builder.bitcast(address, _FLOATS.as_pointer()), align=8)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, type_of_lanes), lower
+    return types.none(array, types.intp, vector_type), lower
 
 
 @intrinsic

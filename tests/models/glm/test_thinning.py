@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from test_loops import KINDS, expected, outcome_of
+from backends.test_loops import KINDS, expected, outcome_of
 from truth import Truth, assert_matches, simulate, worst_error
 
 import covey

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from formula.test_formulas import design
 from scipy.interpolate import BSpline, CubicSpline
-from test_formulas import design
 
 import covey
 

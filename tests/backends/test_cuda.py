@@ -6,12 +6,12 @@ import sys
 import host_cupy
 import numpy as np
 import pytest
-from test_custom import assert_standard_normal, normal, values
-from test_default_priors import example
-from test_loops import every_kind, outcome_of
+from backends.test_loops import every_kind, outcome_of
+from fixed_effects.test_default_priors import example
+from models.custom.test_custom import assert_standard_normal, normal, values
 
 import covey
-from covey.backends import cuda, selection
+from covey.backends import cuda, dispatch
 from covey.backends.rows import rows_of
 from covey.compiled.rows import ROWS
 from covey.runtime.workers import Workers
@@ -55,7 +55,7 @@ def test_a_typo_does_not_compile():
 def compare(outcome, design, coefficients):
     rows = rows_of(outcome)
     on_cpu, on_gpu = (
-        selection.cpu_likelihood(design, rows, Workers()),
+        dispatch.cpu_likelihood(design, rows, Workers()),
         cuda.CudaLikelihood(design, rows),
     )
     wanted = on_cpu.values_and_gradients(coefficients)
@@ -124,7 +124,7 @@ def test_auto_takes_the_gpu_only_where_it_pays_and_fits(host, monkeypatch, capsy
         return capsys.readouterr().out
 
     assert "cpu, since the work would not repay" in choice("hmc")
-    monkeypatch.setattr(selection, "LEAST_GPU_COST", 0)
+    monkeypatch.setattr(dispatch, "LEAST_GPU_COST", 0)
     assert "cpu, since the work would not repay" in choice("auto")
     assert "cuda, since the work repays it" in choice("hmc")
     assert host.uploads.count((600, 2)) == 1
@@ -143,7 +143,7 @@ def test_auto_falls_back_if_the_gpu_fails_to_start(host, call, monkeypatch, caps
         data, options = example(covey.poisson(), 60), {"move": "hmc", "ess": 200, "seed": 1}
         return covey.glm_cmcmc("y ~ x", data, "poisson", backend=backend, verbose=True, **options)
 
-    monkeypatch.setattr(selection, "LEAST_GPU_COST", 0)
+    monkeypatch.setattr(dispatch, "LEAST_GPU_COST", 0)
     monkeypatch.setattr(host, call, fail)
     assert fitted("auto").draws.equals(fitted("cpu").draws)
     assert "cpu, since the GPU failed to start (cudaErrorDevices" in capsys.readouterr().out

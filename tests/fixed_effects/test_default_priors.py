@@ -65,10 +65,10 @@ def test_a_well_determined_model_agrees_with_maximum_likelihood(family):
 def test_units_and_origins_change_nothing_else(family):
     """So few rows leave the prior a large part, and separate the binary outcomes."""
     data = example(family, 9)
-    stretch = 1e6 if family.name in ("gaussian", "gamma") else 1
+    segment = 1e6 if family.name in ("gaussian", "gamma") else 1
     origin = -3e7 if family.link == "identity" else 0
     changed = pd.DataFrame(
-        {"y": origin + stretch * data.y, "x": 1990 + data.x / 50, "flag": 7 * data.flag - 2}
+        {"y": origin + segment * data.y, "x": 1990 + data.x / 50, "flag": 7 * data.flag - 2}
     )
 
     def linear_predictors(frame):
@@ -78,8 +78,8 @@ def test_units_and_origins_change_nothing_else(family):
         )
 
     before, after = linear_predictors(data), linear_predictors(changed) - origin
-    after = after - np.log(stretch) if family.link == "log" else after
-    after = after * {"identity": 1 / stretch, "inverse": stretch}.get(family.link, 1)
+    after = after - np.log(segment) if family.link == "log" else after
+    after = after * {"identity": 1 / segment, "inverse": segment}.get(family.link, 1)
     for level in (0.1, 0.5, 0.9):
         below = (after < np.quantile(before, level, axis=0)).mean(axis=0)
         assert np.abs(below - level).max() < 4 * np.sqrt(level * (1 - level) * 2 / 3000)

@@ -22,7 +22,7 @@ _Block = tuple[np.ndarray, list[np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Triangle:
+class QR:
     """X = Q R. `factor` is R, (rank, columns), with a row for each independent column in `pivots`.
 
     `ones` is Q'1 and `response` is Q'y. `residual` is the norm of what X leaves of y. If rows have
@@ -64,7 +64,7 @@ class Triangle:
         return directions / np.linalg.norm(directions * self.sizes, axis=1, keepdims=True)
 
     def leverages(self, matrix: Any, weights: np.ndarray | None, workers: Workers) -> np.ndarray:
-        """Of the rows that made this triangle. `matrix` may be sparse."""
+        """Of the rows that made this QR. `matrix` may be sparse."""
         whitening = self.solve(np.eye(len(self.pivots)))
 
         def of_block(rows: slice) -> np.ndarray:
@@ -75,13 +75,13 @@ class Triangle:
         return found if weights is None else weights * found
 
 
-def triangle_of(
+def qr_of(
     matrix: np.ndarray,
     has_intercept: bool,
     response: np.ndarray | None,
     weights: np.ndarray | None,
     workers: Workers,
-) -> Triangle:
+) -> QR:
     """`has_intercept` says that the first column is all ones."""
     rows, width = len(matrix) if weights is None else float(weights.sum()), matrix.shape[1]
     extras = [] if response is None else [response]
@@ -91,7 +91,7 @@ def triangle_of(
     projected = np.zeros(len(whole)) if response is None else whole[:, width]
     ones = whole[:rank, 0 if has_intercept else -1]
     residual = float(np.linalg.norm(projected[rank:]))
-    return Triangle(rows, whole[:rank, :width], pivots, ones, projected[:rank], residual)
+    return QR(rows, whole[:rank, :width], pivots, ones, projected[:rank], residual)
 
 
 def weighted_factor(

@@ -17,7 +17,7 @@ from covey.fixed_effects.newton import Derivatives, ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.models.glm.posterior import ScaledPosterior
 from covey.runtime.workers import row_blocks
-from covey.sampling.ellipsoid import Ellipsoid
+from covey.sampling.location_scale import LocationScale
 
 # In log mass: a region this far below the best mode is not worth a visit.
 _NEGLIGIBLE = 14.0
@@ -28,12 +28,12 @@ _POOR_FIT = 0.1
 
 
 # A shape in z, and the centre and sd of the scale on its axis.
-_Region = tuple[Ellipsoid, float, float]
+_Region = tuple[LocationScale, float, float]
 
 
-def survey(
+def find_modes(
     search: ModeSearch, scale: Scale, first: Laplace
-) -> tuple[ScaledPosterior, list[Ellipsoid]]:
+) -> tuple[ScaledPosterior, list[LocationScale]]:
     """The posterior about its best mode; and, unless that is all, every place with mass."""
     modes = [first, *map(search.mode, _other_starts(search, first))]
     masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
@@ -48,7 +48,7 @@ def survey(
         regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
     posterior = ScaledPosterior(search.likelihood, best, scale)
     guesses = [posterior.shape_of(*region) for region in regions]
-    return posterior, guesses and [Ellipsoid.standard(posterior.dimension), *guesses]
+    return posterior, guesses and [LocationScale.standard(posterior.dimension), *guesses]
 
 
 def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
@@ -96,7 +96,7 @@ def _log_mass(search: ModeSearch, scale: Scale, mode: Laplace) -> float:
 
 def _in_coordinates_of(best: Laplace, mode: Laplace) -> _Region:
     moved = np.linalg.solve(best.basis, np.column_stack([mode.centre - best.centre, mode.basis]))
-    return Ellipsoid(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd
+    return LocationScale(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd
 
 
 def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[_Region]:
@@ -108,7 +108,7 @@ def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) 
     sds = best.prior_precision**-0.5
     centre = best.prior_slope * sds**2
     # From the prior itself, by way of narrower shapes, to the mode.
-    shapes = [Ellipsoid(centre * share**2, np.diag(sds**share)) for share in (1, 0.7, 0.35)]
+    shapes = [LocationScale(centre * share**2, np.diag(sds**share)) for share in (1, 0.7, 0.35)]
     return [(shape, axis, axis_sd) for shape in shapes]
 
 
@@ -134,6 +134,6 @@ def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[_Region]:
         for stretch in (reach**0.5, reach):
             root = np.eye(width) + (stretch - 1) * np.outer(direction, direction)
             shift = math.log1p(1 / (spare * relative[row] ** 2)) / 2 if spare > 1 else 0.0
-            shape = Ellipsoid(np.zeros(width), root)
+            shape = LocationScale(np.zeros(width), root)
             guesses.append((shape, best.axis + shift, 1.5 * best.axis_sd))
     return guesses

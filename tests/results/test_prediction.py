@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fixed_effects.test_default_priors import FAMILIES
 from scipy import special
-from test_default_priors import FAMILIES
 from truth import log_likelihood, simulate
 
 import covey

@@ -1,0 +1,1 @@
+"""Matrices and their factorisations, with no statistics in them."""
