@@ -6,7 +6,6 @@ from typing import Any
 from covey.models.custom.fit import CustomFit
 from covey.models.glm.fit import GlmFit
 from covey.models.kmr.fit import KmrFit
-from covey.models.kmr.low_rank_fit import LowRankKmrFit
 from covey.models.mixture.fit import MixtureFit
 from covey.runtime.workers import Runtime
 from covey.storage.saving import load_record
@@ -16,7 +15,7 @@ _FITS = {
     "custom": CustomFit,
     "glm": GlmFit,
     "kmr": KmrFit,
-    "kmr_low_rank": LowRankKmrFit,
+    "kmr_low_rank": KmrFit,
 }
 
 

@@ -1,7 +1,7 @@
-"""Many Metropolis steps on a cheap, low-rank stand-in for a mixture model's marginal likelihood.
+"""Many Metropolis steps on a cheap, low-rank surrogate for a mixture model's marginal likelihood.
 
 The kernel is seen through a few knots, and the variance that they miss is added to the noise. The
-stand-in only proposes: its chain is reversible, so one exact evaluation corrects all its steps.
+surrogate only proposes: its chain is reversible, so one exact evaluation corrects all its steps.
 """
 
 import functools
@@ -80,7 +80,7 @@ def _explained(factor: np.ndarray, gram: np.ndarray) -> float:
 
 @called
 def _log_density(data: Surrogate, theta: np.ndarray) -> float:
-    """With the coefficients and sigma2 integrated out, under conjugate stand-in priors."""
+    """With the coefficients and sigma2 integrated out, under conjugate substitute priors."""
     rates, variance, cluster_variance = theta[:-2], theta[-2], theta[-1] + data.held
     knots, size, features, roots = len(data.knots), len(data.features), data.features, data.roots
     fill_kernel(data.points, roots, data.knots, rates, features)
@@ -140,8 +140,8 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
 
 @functools.cache
 def surrogate_loop() -> Callable[..., None]:
-    """Takes `steps` steps on `theta`, in place. `values` gets the stand-in's log likelihood before
-    and after, and `tally` (moves, 2) counts each move's evaluations and acceptances."""
+    """Takes `steps` steps on `theta`, in place. `values` gets the surrogate's log likelihood before
+    and after, and `acceptance_counts` (moves, 2) has each move's evaluations and acceptances."""
     checksum = source_checksum()
 
     def surrogate_steps(
@@ -152,7 +152,7 @@ def surrogate_loop() -> Callable[..., None]:
         steps: int,
         rng: Any,
         values: np.ndarray,
-        tally: np.ndarray,
+        acceptance_counts: np.ndarray,
     ) -> None:
         _ = checksum
         values[0] = values[1] = _log_density(data, theta)
@@ -162,11 +162,11 @@ def surrogate_loop() -> Callable[..., None]:
             if not ratio > -math.inf:
                 continue
             value = _log_density(data, proposed)
-            tally[move, 0] += 1
+            acceptance_counts[move, 0] += 1
             if value - values[1] + ratio > math.log(1 - rng.random()):
                 for index in range(len(theta)):
                     theta[index] = proposed[index]
                 values[1] = value
-                tally[move, 1] += 1
+                acceptance_counts[move, 1] += 1
 
     return compile_loop(surrogate_steps)

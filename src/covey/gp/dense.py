@@ -1,4 +1,4 @@
-"""Distances, the Gaussian kernel, and conditioning on values of the process."""
+"""Dense matrices: their limit, distances, the Gaussian kernel of those, and a root."""
 
 import numpy as np
 from scipy import linalg
@@ -7,7 +7,7 @@ MOST_DENSE_ROWS = 5_000
 # Smaller correlations are as good as zero, and would reach the subnormal numbers that slow LAPACK.
 _LEAST_LOG_CORRELATION = -60.0
 # A point whose variance given the others is below this adds only rounding error.
-_REDUNDANT = 1e-10
+REDUNDANT = 1e-10
 
 
 def check_dense_size(rows: int, advice: str) -> None:
@@ -34,23 +34,8 @@ def correlations(squares: np.ndarray, rate: float) -> np.ndarray:
     return np.exp(np.maximum(logs, _LEAST_LOG_CORRELATION, out=logs), out=logs)
 
 
-class Conditioner:
-    """A unit-variance process given its values at points whose correlations may be singular."""
-
-    def __init__(self, correlation: np.ndarray) -> None:
-        factor, pivots, rank, _ = linalg.lapack.dpstrf(correlation, tol=_REDUNDANT, lower=1)
-        self.points, self._factor = pivots[:rank] - 1, factor[:rank, :rank]
-
-    def whiten(self, at_points: np.ndarray) -> np.ndarray:
-        """For rows of values, or of correlations, at `points`.
-
-        A new point's mean is the product of the two, and its variance 1 less its own square.
-        """
-        return linalg.solve_triangular(self._factor, at_points.T, lower=True, check_finite=False).T
-
-
 def root_of(covariance: np.ndarray) -> np.ndarray:
     """R with R R' equal to a covariance that may be singular: (points, rank)."""
-    tolerance = _REDUNDANT * max(covariance.diagonal().max(), 1e-300)
+    tolerance = REDUNDANT * max(covariance.diagonal().max(), 1e-300)
     factor, pivots, rank, _ = linalg.lapack.dpstrf(covariance, tol=tolerance, lower=1)
     return np.tril(factor[:, :rank])[np.argsort(pivots)]

@@ -12,7 +12,7 @@ from covey.families.outcome import Outcome
 from covey.models.kmr import model, moves
 from covey.models.kmr.conditional import Conditional
 from covey.models.kmr.grid import build_grid
-from covey.models.kmr.places import Places
+from covey.models.kmr.locations import Locations
 from covey.models.kmr.posterior import KmrPosterior
 from covey.priors.coefficients import explicit_prior
 from covey.runtime.workers import working
@@ -149,10 +149,10 @@ def test_the_grid_in_phi_errs_far_less_than_monte_carlo(binary, nugget, seed):
     )
     if binary:
         y, trials = 1.0 * (np.random.default_rng(seed).random(70) < y / trials), None
-    places, outcome = Places(schools.Z), Outcome(covey.binomial(), y, trials)
+    locations, outcome = Locations(schools.Z), Outcome(covey.binomial(), y, trials)
     prior = explicit_prior(0, 10, ["Intercept"])
-    hyperprior = model.kernel_prior({}, places, nugget)
-    kmr = model.Kmr.of(np.ones((70, 1)), outcome, prior, places, hyperprior)
+    hyperprior = model.kernel_prior({}, locations, nugget)
+    kmr = model.Kmr.of(np.ones((70, 1)), outcome, prior, locations, hyperprior)
     phis, log_variances = np.geomspace(0.05, 20, 300), np.linspace(-5, 5, 300)
 
     def below_variance(node, log):

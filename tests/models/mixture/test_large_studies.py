@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import covey
-from covey.models.mixture import job, running, tuning
-from covey.models.mixture.job import SAMPLING
+from covey.models.mixture import chains, running, tuning
+from covey.models.mixture.chains import SAMPLING
 from covey.storage.netcdf import read_file
 
 COHORT = covey.datasets.mixture(60, 3, seed=2)
@@ -54,12 +54,12 @@ def test_a_wavy_effect_is_found_at_any_rank(rank):
 def test_a_rank_that_proves_too_low_after_warm_up_is_raised(monkeypatch):
     right, stages = tuning.retuned, []
 
-    def too_few_at_first(problem, now, path, *rest):
-        stages.append(len(path))
-        found = right(problem, now, path, *rest)
-        return found if len(path) > 40 else replace(found, model_knots=found.model_knots[:3])
+    def too_few_at_first(model, now, draws, *rest):
+        stages.append(len(draws))
+        found = right(model, now, draws, *rest)
+        return found if len(draws) > 40 else replace(found, model_knots=found.model_knots[:3])
 
-    monkeypatch.setattr(job, "retuned", too_few_at_first)
+    monkeypatch.setattr(chains, "retuned", too_few_at_first)
     fit = fitted(rank="auto")
     assert max(stages) > 40
     assert fit.rank > 3
@@ -68,7 +68,7 @@ def test_a_rank_that_proves_too_low_after_warm_up_is_raised(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
 def test_low_rank_never_forms_a_square_matrix(monkeypatch):
-    monkeypatch.setattr("covey.models.mixture.job.DRAWS_PER_ESS", 1)
+    monkeypatch.setattr("covey.models.mixture.chains.DRAWS_PER_ESS", 1)
     data = covey.datasets.mixture(6000, 3).data
     tracemalloc.start()
     fit = fitted(data, rank=12, chains=2, ess=10, threads=1)

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import covey
-from covey.models.mixture import walker
+from covey.models.mixture import metropolis
 from covey.runtime.workers import Workers
 
 COHORT = covey.datasets.mixture(80, 4, seed=1)
@@ -200,14 +200,14 @@ def test_every_figure_draws(fit, kind):
 
 
 def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch):
-    right = walker.factorise
+    right = metropolis.factorise
 
-    def fragile(problem, tuning, theta, responses):
+    def fragile(model, tuning, theta, responses):
         if theta[-2] > 20:
             raise np.linalg.LinAlgError
-        return right(problem, tuning, theta, responses)
+        return right(model, tuning, theta, responses)
 
-    monkeypatch.setattr(walker, "factorise", fragile)
+    monkeypatch.setattr(metropolis, "factorise", fragile)
     fit = fitted(exposures=["z1"])
     assert fit.draws["lambda"].max() <= 20
     assert "proposals were rejected" in str(fit)

@@ -7,7 +7,7 @@ from scipy import stats
 
 import covey
 from covey.compiled.latents import draw_polya_gamma, draw_utilities
-from covey.models.mixture import chain, entry, inputs, job, sites, surrogates, tuning, walker
+from covey.models.mixture import chain, chains, entry, inputs, metropolis, sites, surrogates, tuning
 from covey.models.mixture.sketch import Sketch
 
 EXPOSURES = ["a", "b", "c"]
@@ -131,37 +131,37 @@ def test_the_posterior_and_h_match_importance_sampling(kind, with_id, rank):
 def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
     def widening(design, outcome, prior, options, units):
         options["widening"] = [design.columns.values[name].var(ddof=0) for name in EXPOSURES]
-        return inputs.problem_of(design, outcome, prior, options, units)
+        return inputs.model_of(design, outcome, prior, options, units)
 
-    monkeypatch.setattr(entry, "problem_of", widening)
+    monkeypatch.setattr(entry, "model_of", widening)
     assert worst_error("probit", False, widened=True) < 4
     assert worst_error("probit", False) > 4
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
 def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
-    def one_knot(problem, now, *_):
-        return tuning.replace(now, surrogate_knots=problem.points[:1], steps=10)
+    def one_knot(model, now, *_):
+        return tuning.replace(now, surrogate_knots=model.points[:1], steps=10)
 
     monkeypatch.setattr(tuning, "with_surrogate", one_knot)
-    monkeypatch.setattr(job, "DRAWS_PER_ESS", 25)
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 25)
     assert worst_error("gaussian", False) < 4
-    right = walker.Walker._offer
+    right = metropolis.CollapsedMetropolis._offer
 
     def uncorrected(self, theta, log_ratio, row, rng):
-        right(self, theta, 0.0 if row == walker.CORRECTIONS else log_ratio, row, rng)
+        right(self, theta, 0.0 if row == metropolis.CORRECTIONS else log_ratio, row, rng)
 
-    monkeypatch.setattr(walker.Walker, "_offer", uncorrected)
+    monkeypatch.setattr(metropolis.CollapsedMetropolis, "_offer", uncorrected)
     assert worst_error("gaussian", False) > 5
 
 
 @pytest.fixture
 def poor_sketch(monkeypatch):
-    def three_points(problem, now, rates, *_):
-        return tuning.replace(now, surrogate_knots=problem.points[:3], sketch_rates=rates, steps=5)
+    def three_points(model, now, rates, *_):
+        return tuning.replace(now, surrogate_knots=model.points[:3], sketch_rates=rates, steps=5)
 
     monkeypatch.setattr(tuning, "with_surrogate", three_points)
-    monkeypatch.setattr(job, "DRAWS_PER_ESS", 12)
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 12)
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
@@ -185,8 +185,8 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
     monkeypatch.setattr(chain, "_PROBIT_SWEEPS", 1)
     assert worst_error("probit", True, rank=6, threads=1) < 4
     poor.weights[:] *= 5
-    monkeypatch.setattr(job, "DRAWS_PER_ESS", 4)
-    monkeypatch.setattr(sites.StandIn, "mismatch", lambda *_: 0.0)
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 4)
+    monkeypatch.setattr(sites.GaussianApproximation, "log_ratio", lambda *_: 0.0)
     assert worst_error("probit", True, rank=6, threads=1) > 5
 
 
@@ -213,8 +213,8 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
     ],
 )
 def test_with_the_likelihood_switched_off_it_returns_the_prior(options, slab, chances, monkeypatch):
-    monkeypatch.setattr(walker.Marginal, "log_weight", lambda *_: 0.0)
-    monkeypatch.setattr(walker.Marginal, "log_density", lambda *_: 0.0)
+    monkeypatch.setattr(metropolis.Marginal, "log_weight", lambda *_: 0.0)
+    monkeypatch.setattr(metropolis.Marginal, "log_density", lambda *_: 0.0)
     monkeypatch.setattr(surrogates, "_RANKS", ())
     table = table_of(8, np.random.default_rng(2))
     fit = covey.kmr_mixture(
@@ -292,8 +292,8 @@ def test_utilities_are_truncated_normals(eta, y):
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
 def test_many_covariates_do_not_turn_a_binary_h_into_noise(monkeypatch):
     """Chains start at a rough h, where a fixed, wide prior holds them."""
-    monkeypatch.setattr(tuning, "_smooth_rates", lambda problem: np.full(3, 2.0))
-    monkeypatch.setattr(job, "DRAWS_PER_ESS", 4)
+    monkeypatch.setattr(tuning, "_smooth_rates", lambda model: np.full(3, 2.0))
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 4)
     rng, covariates = np.random.default_rng(3), [f"x{number}" for number in range(20)]
     table = pd.DataFrame(rng.normal(size=(160, 23)), columns=covariates + EXPOSURES)
     table["y"] = 0.5 * table.x0 + 0.7 * table.a + rng.normal(size=160) > 0

@@ -1,14 +1,16 @@
-"""At one phi, the normal posterior that Gaussian stand-ins for the likelihood would give.
+"""At one phi, the normal posterior that Gaussian approximations to the likelihood would give.
 
-Row i's stand-in, or site, is `pull_i f - strength * weight_i f^2 / 2` in its latent value f. One
+Row i's, its site, is `pull_i f - strength * weight_i f^2 / 2` in its latent value f. One
 spectrum of the weighted kernel then serves every sigma2_h, strength and pull.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from covey.models.kmr.spectrum import Spectrum
+from covey.gp.spectrum import Spectrum
+from covey.models.kmr.model import Kmr
 from covey.runtime.workers import slices
 
 _VALUES_PER_PRODUCT = 2**21
@@ -47,20 +49,19 @@ class Conditional:
     Its draws are made from standard normal `noise`: (sets, coefficients + eigenvalues).
     """
 
-    def __init__(self, spectrum: Spectrum, sites: Sites) -> None:
-        self.spectrum, self.sites, design = spectrum, sites, spectrum.design
+    def __init__(self, model: Kmr, spectrum: Spectrum, sites: Sites) -> None:
+        self.model, self.spectrum, self.sites, design = model, spectrum, sites, spectrum.design
         self._strengths = strengths = sites.strengths[:, None]
         prior_variances = np.exp(sites.log_variances)[:, None] * spectrum.values
         self._kept = 1 / (1 + strengths * prior_variances)
         self._variances = prior_variances * self._kept
         self._sds = np.sqrt(self._variances)
-        factor = np.linalg.cholesky(
-            _grams(strengths * self._kept, design) + np.eye(design.shape[1])
-        )
+        precisions = _grams(strengths * self._kept, design) + np.eye(design.shape[1])
+        factor = np.linalg.cholesky(precisions)
         self._inverse = np.linalg.inv(factor)
         self._centre = np.einsum("kij,kj->ki", self._inverse, (self._kept * sites.rotated) @ design)
         # The log of the integral of the sites against the prior.
-        log_prior = spectrum.model.prior.log_density(sites.log_variances, sites.nugget_sds)
+        log_prior = model.prior.log_density(sites.log_variances, sites.nugget_sds)
         self.log_mass = log_prior + 0.5 * (
             (np.log(self._kept) + self._variances * sites.rotated**2).sum(axis=1)
             + (self._centre**2 - 2 * np.log(factor.diagonal(axis1=1, axis2=2))).sum(axis=1)
@@ -81,13 +82,17 @@ class Conditional:
         by_b = self._inverse @ (self._kept[:, None, :] * spectrum.design.T)
         by_b = (by_b.reshape(count * width, -1) @ basis).reshape(count, width, -1)
         variances = self._variances @ np.square(basis) + np.square(by_b).sum(axis=1)
-        return coordinates @ basis + b @ spectrum.model.design[rows].T, variances
+        return coordinates @ basis + b @ self.model.design[rows].T, variances
 
     def draw(self, noise: np.ndarray, with_gradient: bool = False) -> Draws:
         spectrum, rotated = self.spectrum, self.sites.rotated
         b, coordinates = self.place(noise)
         effects = spectrum.effects(coordinates)
-        values, slopes = spectrum.likelihood(b, effects, self.sites.nugget_sds, with_gradient)
+
+        def of_rows(latent: np.ndarray, rows: slice) -> Sequence[np.ndarray]:
+            return self.model.likelihood(latent, self.sites.nugget_sds, rows, with_gradient)
+
+        values, slopes = spectrum.likelihood(b, effects, of_rows, with_gradient)
         # The sites are taken in the basis, as in log_mass, so that the two cancel exactly.
         latent = coordinates + b @ spectrum.design.T
         values -= (latent * (rotated - 0.5 * self._strengths * latent)).sum(axis=1)

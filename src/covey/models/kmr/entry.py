@@ -11,14 +11,13 @@ from covey.errors import check_choice, check_count
 from covey.families.family import Family, as_family, binomial
 from covey.formula.design import Design, build_design
 from covey.gp.dense import check_dense_size
-from covey.gp.knots import MOST_FEATURES, MOST_RANK, checked_rank
+from covey.gp.rank import MOST_FEATURES, MOST_RANK, checked_rank
 from covey.models.kmr import coordinates
 from covey.models.kmr.fit import KmrFit
 from covey.models.kmr.grid import build_grid
-from covey.models.kmr.low_rank_fit import LowRankKmrFit
+from covey.models.kmr.locations import Locations
 from covey.models.kmr.model import KernelPrior, Kmr, kernel_fields, kernel_prior
 from covey.models.kmr.moves import warm_start
-from covey.models.kmr.places import Places
 from covey.models.kmr.posterior import KmrPosterior
 from covey.models.kmr.rank import low_rank
 from covey.results.describing import outcome_of, prior_without_h, regression_fields
@@ -116,16 +115,16 @@ def kmr(
                     "rank is for coordinates. Co-clustering probabilities give a kernel of full "
                     "rank, so leave rank out."
                 )
-            places = Places(points, points[:0] if rank else None)
-            hyperprior = hyperprior or kernel_prior(fields, places, bool(nugget) and has_counts)
-            model = Kmr.of(part.matrix, outcome_of(part, family), prior, places, hyperprior)
+            locations = Locations(points, points[:0] if rank else None)
+            hyperprior = hyperprior or kernel_prior(fields, locations, bool(nugget) and has_counts)
+            model = Kmr.of(part.matrix, outcome_of(part, family), prior, locations, hyperprior)
             rng = part_generator(seed, number)
             task = functools.partial(_sampled, model, design.names, rank, settings, rng, workers)
             record = workers.interruptibly(len(points), task)
             own = {"seed": seed, "part": number, "z_kind": kind, "z_names": z_names}
             own, arrays = own | options | record.options, shared | record.arrays
             records.append(replace(record, options=own, arrays=arrays))
-    fit = (LowRankKmrFit if rank else KmrFit)(pooled(records, design), runtime, design=design)
+    fit = KmrFit(pooled(records, design), runtime, design=design)
     warn_unless_converged(fit)
     return fit
 
@@ -160,14 +159,14 @@ def _sampled(
 ) -> Record:
     """With the options and arrays that come of sampling."""
     options: dict[str, Any] = {"kernel_prior": asdict(model.prior)}
-    arrays, notes = {"Z": model.places.points}, []
+    arrays, notes = {"Z": model.locations.points}, []
     if rank is None:
         grid = build_grid(model, settings.ess, workers)
     else:
         found = low_rank(model, rank, settings.ess, workers)
         model, grid, notes = found.model, found.grid, found.notes
         options |= {"rank_error": found.error, "least_phi": model.least_phi * model.is_cut}
-        arrays["knots"] = np.array(model.places.knots)
+        arrays["knots"] = np.array(model.locations.knots)
     posterior = KmrPosterior(model, grid)
     start = warm_start(posterior, rng, workers)
     workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")

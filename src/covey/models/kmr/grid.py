@@ -57,8 +57,8 @@ class PhiGrid:
     def roughness(self) -> float:
         """About the squared ratio of the spacing to the finest feature of the posterior."""
         masses, log_phis = self.masses, self.log_phis
-        bend, between = masses[1:-1] @ np.abs(np.diff(self.log_masses, 2)), masses[1:] + masses[:-1]
-        drift = 0.0
+        curvature = masses[1:-1] @ np.abs(np.diff(self.log_masses, 2))
+        between, drift = masses[1:] + masses[:-1], 0.0
         for axis in (lambda patch: patch.middles[:, None], lambda patch: patch.band.middles):
             means, variances = np.transpose([_moments(node, axis) for node in self.nodes])
             drift += between / 2 @ (np.diff(means) ** 2 / np.maximum(variances[1:], 1e-300))
@@ -67,7 +67,7 @@ class PhiGrid:
         at_ends = 3 / 160 * np.abs(np.diff(masses / self.weights, 4)[[0, -1]])
         end_error = at_ends @ (self.weights[[0, -1]] < 1)
         spacing = (log_phis[1] - log_phis[0]) ** 2 / max(variance, 1e-300)
-        return max(bend + drift, spacing, (end_error / _END_ERROR) ** 0.4)
+        return max(curvature + drift, spacing, (end_error / _END_ERROR) ** 0.4)
 
 
 def _moments(node: Node, axis: Callable[[Patch], np.ndarray]) -> tuple[float, float]:
@@ -93,9 +93,8 @@ def build_grid(model: Kmr, ess: int, workers: Workers) -> PhiGrid:
             for place in wanted
         ]
         tasks = [(low + length * at, near, best) for at, near in zip(wanted, guesses, strict=True)]
-        for place, node in zip(
-            wanted, workers.map(lambda task: Node(model, *task), tasks), strict=True
-        ):
+        nodes = workers.map(lambda task: Node(model, *task), tasks)
+        for place, node in zip(wanted, nodes, strict=True):
             made[place], count = node, count + 1
             workers.progress.update("Decomposing the kernel", 1 - 0.9**count)
         best = max(node.peak for node in made.values())
@@ -117,7 +116,7 @@ def _rule(nodes: list[Node], places: np.ndarray) -> PhiGrid:
 
 
 def _span(places: np.ndarray, log_masses: np.ndarray, step: float) -> np.ndarray:
-    """Places at the new step, from the last one below the mass to the first one above it."""
+    """Locations at the new step, from the last one below the mass to the first one above it."""
     inside = np.flatnonzero(log_masses > log_masses.max() - _DEPTH)
     first, last = max(inside[0] - 1, 0), min(inside[-1] + 1, len(places) - 1)
     finer = np.arange(places[first], places[last] + step / 2, step)

@@ -1,9 +1,10 @@
-"""The school model with its priors settled: logit p = offset + X beta + h + nugget, h ~ GP.
+"""The model with its priors settled: logit p = offset + X beta + h + nugget, h ~ GP.
 
 Each row's nugget is integrated out of its likelihood.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,8 +15,11 @@ from covey.compiled.logistic import softplus_and_logistic
 from covey.compiled.logit_normal import logit_normal
 from covey.errors import check_number
 from covey.families.outcome import Outcome
+from covey.gp.covariance import KnotCovariance
+from covey.gp.dense import correlations
+from covey.gp.spectrum import DenseSpectrum, KnotSpectrum, Spectrum
 from covey.models.kmr.bands import Bands
-from covey.models.kmr.places import Places
+from covey.models.kmr.locations import Locations
 from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import check_override
 
@@ -41,19 +45,17 @@ class KernelPrior:
 
 
 def kernel_fields(override: Any) -> dict[str, float]:
-    fields = {
-        key: check_number(key, value)
-        for key, value in check_override(override, _KEYS, "kmr").items()
-    }
+    given = check_override(override, _KEYS, "kmr")
+    fields = {key: check_number(key, value) for key, value in given.items()}
     for key, value in fields.items():
         if value < 0 or (value == 0 and key != "phi_lower"):
             raise ValueError(f"{key} must be positive, not {value:g}.")
     return fields
 
 
-def kernel_prior(fields: dict[str, float], places: Places, has_nugget: bool) -> KernelPrior:
+def kernel_prior(fields: dict[str, float], locations: Locations, has_nugget: bool) -> KernelPrior:
     """phi's default bounds: a quarter of the usual gap between rows, and twice the largest."""
-    nearest, largest = places.gaps
+    nearest, largest = locations.gaps
     defaults = 2.0, 1.0, float(np.median(nearest)) / 4, 2 * largest, 0.5
     prior = KernelPrior(**(dict(zip(_KEYS, defaults, strict=True)) | fields))
     if not has_nugget:
@@ -81,7 +83,7 @@ class Kmr:
     design: np.ndarray
     prior_mean: np.ndarray
     basis: np.ndarray
-    places: Places
+    locations: Locations
     prior: KernelPrior
 
     @classmethod
@@ -90,25 +92,23 @@ class Kmr:
         matrix: np.ndarray,
         outcome: Outcome,
         coefficients: NormalPrior,
-        places: Places,
+        locations: Locations,
         prior: KernelPrior,
     ) -> "Kmr":
         basis = coefficients.orthogonal_basis(matrix)
-        trials = outcome.trials_or_ones
-        shift = matrix @ coefficients.mean + outcome.shift
-        return cls(
-            outcome.y, trials, shift, matrix @ basis, coefficients.mean, basis, places, prior
-        )
+        mean, trials = coefficients.mean, outcome.trials_or_ones
+        shift = matrix @ mean + outcome.shift
+        return cls(outcome.y, trials, shift, matrix @ basis, mean, basis, locations, prior)
 
     @property
     def prior_least_phi(self) -> float:
         prior = self.prior
-        return prior.phi_lower or _NEAR_ZERO * min(self.places.gaps[0].min(), prior.phi_upper)
+        return prior.phi_lower or _NEAR_ZERO * min(self.locations.gaps[0].min(), prior.phi_upper)
 
     @property
     def least_phi(self) -> float:
         """The prior's bound, or what the knots can resolve if that is higher."""
-        return max(self.prior_least_phi, min(self.places.resolution, self.prior.phi_upper / 2))
+        return max(self.prior_least_phi, min(self.locations.resolution, self.prior.phi_upper / 2))
 
     @property
     def is_cut(self) -> bool:
@@ -126,6 +126,13 @@ class Kmr:
         mean = self.prior.nugget_sd_mean
         return None if mean is None else Bands.of(self.empirical_rates[1], mean)
 
+    def spectrum(self, log_phi: float, weights: np.ndarray) -> Spectrum:
+        locations, rate = self.locations, math.exp(-2 * log_phi)
+        if locations.knots is None:
+            return DenseSpectrum(correlations(locations.squares, rate), self.design, weights)
+        covariance = KnotCovariance(locations.knots, rate)
+        return KnotSpectrum(covariance, locations.points, self.design, weights)
+
     def likelihood(
         self,
         latent: np.ndarray,
@@ -139,9 +146,8 @@ class Kmr:
         """
         eta, successes, trials = latent + self.shift[rows], self.successes[rows], self.trials[rows]
         if self.bands is not None:
-            return list(
-                logit_normal(eta, nugget_sds[:, None], successes, trials)[: derivatives + 1]
-            )
+            smoothed = logit_normal(eta, nugget_sds[:, None], successes, trials)
+            return list(smoothed[: derivatives + 1])
         softplus, rates = softplus_and_logistic(eta)
         found = [successes * eta - trials * softplus]
         if derivatives:

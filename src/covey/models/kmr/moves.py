@@ -1,4 +1,4 @@
-"""Two exact moves for the school model, and the choice between them."""
+"""Two exact moves for `kmr`, and the choice between them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -47,10 +47,8 @@ class Spectral:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Also their log weights against the estimate of the posterior, which show its fit."""
         at = target.propose(count, rng)
-        points, values = (
-            np.empty((count, target.dimension + 1)),
-            target.log_node_weights(at.patches),
-        )
+        points = np.empty((count, target.dimension + 1))
+        values = target.log_node_weights(at.patches)
         noise = rng.standard_normal((count, target.noise_size))
 
         def fill(block: np.ndarray) -> None:
@@ -83,10 +81,8 @@ class JumpAndHmc:
         for _ in range(iterations):
             points = points.copy()
             patches, log_variances, sds, values = points[:, target.dimension :][:, :4].T
-            at, noise = (
-                Hyper(patches.astype(int), log_variances, sds),
-                points[:, target.dimension + 4 :],
-            )
+            at = Hyper(patches.astype(int), log_variances, sds)
+            noise = points[:, target.dimension + 4 :]
             for near in (False, True):
                 _jump(target, at, values, noise, near, rng)
             leaps, accepted = min(math.ceil(rng.uniform(0.9, 1.6) / self.step), _MOST_LEAPS), 0
@@ -179,9 +175,8 @@ def warm_hmc_start(target: KmrPosterior, rng: np.random.Generator, workers: Work
     at = target.propose(count := groups[-1] + 1, rng)
     noise = 0.5 * rng.standard_normal((count, target.noise_size))
     # A density of minus infinity makes the first jump certain, and so computes the real one.
-    points = np.column_stack(
-        [np.zeros((count, target.dimension)), *at, np.full(count, -np.inf), noise]
-    )
+    densities = np.full(count, -np.inf)
+    points = np.column_stack([np.zeros((count, target.dimension)), *at, densities, noise])
     points, move, rounds = points[groups], JumpAndHmc(0.8), 16
     for done in range(rounds):
         workers.progress.update("Warming up", done / rounds)

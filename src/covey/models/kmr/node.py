@@ -8,7 +8,6 @@ import numpy as np
 from covey.models.kmr.bands import NO_NUGGET, Band, Bands
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.patch import Fitted, Patch, floored
-from covey.models.kmr.spectrum import spectrum_of
 
 # In log density, how far below the best the range of the nugget's sd ends.
 _DEPTH = 10.0
@@ -24,8 +23,8 @@ class Node:
         """`guess` is the fit of a node nearby, and `best` the highest `peak` of any so far."""
         self.log_phi, self._model = log_phi, model
         if (bands := model.bands) is None:
-            spectrum = spectrum_of(model, log_phi, floored(guess.curvatures[guess.best]))
-            patches = [Patch(spectrum, log_phi, NO_NUGGET, guess)]
+            spectrum = model.spectrum(log_phi, floored(guess.curvatures[guess.best]))
+            patches = [Patch(model, spectrum, log_phi, NO_NUGGET, guess)]
         else:
             patches = self._search(bands, guess, best)
             best = max(best, *(patch.profile.max() for patch in patches))
@@ -80,8 +79,9 @@ class Node:
             start.bounds[:] = -np.abs(band.levels - band.levels.mean())
         weights = floored(start.curvatures[start.best])
         if near is not None and near.mismatch(weights) < _MOST_BORROWED:
-            return Patch(near.spectrum, self.log_phi, band, start)
-        return Patch(spectrum_of(self._model, self.log_phi, weights), self.log_phi, band, start)
+            return Patch(self._model, near.spectrum, self.log_phi, band, start)
+        spectrum = self._model.spectrum(self.log_phi, weights)
+        return Patch(self._model, spectrum, self.log_phi, band, start)
 
 
 def _wanted(made: dict[int, Patch], best: float) -> Iterator[int]:
@@ -91,8 +91,10 @@ def _wanted(made: dict[int, Patch], best: float) -> Iterator[int]:
     if side := int(profile.argmax() == len(profile) - 1) - int(profile.argmax() == 0):
         # Still rising: try the top of the parabola, unless a band in that direction was worse.
         if not any((number - top) * side > 0 for number in made):
-            bend, slope, _ = np.polyfit(np.linspace(-0.5, 0.5, len(profile)) * side, profile, 2)
-            steps = slope / max(-2 * bend, abs(slope) / _MOST_BANDS_AT_A_STEP, 1e-9)
+            quadratic, slope, _ = np.polyfit(
+                np.linspace(-0.5, 0.5, len(profile)) * side, profile, 2
+            )
+            steps = slope / max(-2 * quadratic, abs(slope) / _MOST_BANDS_AT_A_STEP, 1e-9)
             yield top + side * max(round(steps), 1)
         yield top + side
     least = max(profile.max(), best) - _DEPTH

@@ -12,10 +12,10 @@ import numpy as np
 import scipy  # Its interpolate loads on first use, so that a GLM does not wait for it.
 from scipy import special
 
+from covey.gp.spectrum import Spectrum
 from covey.models.kmr.bands import Band
 from covey.models.kmr.conditional import Conditional, Sites
 from covey.models.kmr.model import Kmr
-from covey.models.kmr.spectrum import Spectrum
 from covey.runtime.workers import slices
 
 # sigma2_h is sought between the exponentials of these.
@@ -73,8 +73,11 @@ class Patch:
     `profile` is its log density at the band's levels, and `hopes` allows for their `mismatches`.
     """
 
-    def __init__(self, spectrum: Spectrum, log_phi: float, band: Band, guess: Fitted) -> None:
-        self.spectrum, self.band, prior, levels = spectrum, band, spectrum.model.prior, band.levels
+    def __init__(
+        self, model: Kmr, spectrum: Spectrum, log_phi: float, band: Band, guess: Fitted
+    ) -> None:
+        self._model, self.spectrum, self.band = model, spectrum, band
+        prior, levels = model.prior, band.levels
         strengths = guess.strengths / guess.strengths[guess.best]
         strengths *= floored(guess.curvatures[guess.best]).sum() / spectrum.weights.sum()
         pulls = guess.slopes + strengths[:, None] * spectrum.weights * guess.means
@@ -138,14 +141,13 @@ class Patch:
         known, levels = self.sites, self.band.levels
         shares = _shares(log_variances, known.log_variances[: len(known.strengths) // len(levels)])
         if len(levels) > 1:
-            shares = (_shares(nugget_sds, levels)[:, :, None] * shares[:, None]).reshape(
-                len(shares), -1
-            )
+            by_level = _shares(nugget_sds, levels)
+            shares = (by_level[:, :, None] * shares[:, None]).reshape(len(shares), -1)
         parts = known.strengths, known.pulls, known.rotated
         return Sites(log_variances, nugget_sds, *(shares @ part for part in parts))
 
     def conditional(self, log_variances: np.ndarray, nugget_sds: np.ndarray) -> Conditional:
-        return Conditional(self.spectrum, self.sites_at(log_variances, nugget_sds))
+        return Conditional(self._model, self.spectrum, self.sites_at(log_variances, nugget_sds))
 
     def _sites(
         self, log_variances: np.ndarray, sds: np.ndarray, strengths: np.ndarray, pulls: np.ndarray
@@ -156,17 +158,11 @@ class Patch:
         """Where these sets of sites, each held fixed, put log sigma2_h."""
         tried, known = np.arange(*LOG_VARIANCE_RANGE, 0.6), self.sites
         same = np.repeat(sets, len(tried))
-        fixed = (
-            known.nugget_sds[same],
-            known.strengths[same],
-            known.pulls[same, :0],
-            known.rotated[same],
-        )
-        log_masses = Conditional(self.spectrum, Sites(np.tile(tried, len(sets)), *fixed)).log_mass
-        log_masses = log_masses.reshape(len(sets), -1)
-        inside = tried[
-            (log_masses > log_masses.max(axis=1, keepdims=True) - _DEPTH - 3).any(axis=0)
-        ]
+        sds, strengths = known.nugget_sds[same], known.strengths[same]
+        pulls, rotated = known.pulls[same, :0], known.rotated[same]
+        fixed = Sites(np.tile(tried, len(sets)), sds, strengths, pulls, rotated)
+        logs = Conditional(self._model, self.spectrum, fixed).log_mass.reshape(len(sets), -1)
+        inside = tried[(logs > logs.max(axis=1, keepdims=True) - _DEPTH - 3).any(axis=0)]
         low, high = LOG_VARIANCE_RANGE
         return max(inside[0] - 0.6, low), min(inside[-1] + 0.6, high)
 
@@ -175,12 +171,9 @@ class Patch:
         fitted, steps = self._assess(sites), np.ones(len(sites.strengths))
         for _ in range(_MOST_STEPS):
             pulls = fitted.slopes + fitted.strengths[:, None] * self.spectrum.weights * fitted.means
-            trial = self._sites(
-                sites.log_variances,
-                sites.nugget_sds,
-                sites.strengths + steps * (fitted.strengths - sites.strengths),
-                sites.pulls + steps[:, None] * (pulls - sites.pulls),
-            )
+            strengths = sites.strengths + steps * (fitted.strengths - sites.strengths)
+            pulls = sites.pulls + steps[:, None] * (pulls - sites.pulls)
+            trial = self._sites(sites.log_variances, sites.nugget_sds, strengths, pulls)
             found = self._assess(trial)
             rises = found.bounds - fitted.bounds
             better = rises > 0
@@ -193,8 +186,8 @@ class Patch:
         self.sites, self.fitted = sites, fitted
 
     def _assess(self, sites: Sites) -> Fitted:
-        spectrum, conditional = self.spectrum, Conditional(self.spectrum, sites)
-        model, count = spectrum.model, len(sites.strengths)
+        spectrum, conditional = self.spectrum, Conditional(self._model, self.spectrum, sites)
+        model, count = self._model, len(sites.strengths)
         means, slopes, curvatures = np.empty((3, count, len(model.design)))
         gain, misfit, wanted, given = np.zeros((4, count))
 
@@ -206,13 +199,13 @@ class Patch:
         for rows in slices(len(model.design), _ROWS_PER_BLOCK):
             means[:, rows], variances = conditional.marginals(rows)
             latent = means[:, rows] + points[:, None, None] * np.sqrt(variances)
-            mismatch, *derivatives = model.likelihood(latent, sites.nugget_sds, rows, 2)
-            bend = sites.strengths[:, None] * (0.5 * spectrum.weights[rows])
-            mismatch -= latent * (sites.pulls[:, rows] - bend * latent)
-            average = expected(mismatch)
+            log_ratio, *derivatives = model.likelihood(latent, sites.nugget_sds, rows, 2)
+            half_curvature = sites.strengths[:, None] * (0.5 * spectrum.weights[rows])
+            log_ratio -= latent * (sites.pulls[:, rows] - half_curvature * latent)
+            average = expected(log_ratio)
             slopes[:, rows], curvatures[:, rows] = map(expected, derivatives)
             gain += average.sum(axis=1)
-            misfit += expected(np.square(mismatch - average)).sum(axis=1)
+            misfit += expected(np.square(log_ratio - average)).sum(axis=1)
             wanted += (variances * curvatures[:, rows]).sum(axis=1)
             given += variances @ spectrum.weights[rows]
         bounds, strengths = conditional.log_mass + gain, np.maximum(wanted / given, 1e-12)

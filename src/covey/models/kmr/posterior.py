@@ -33,7 +33,7 @@ class KmrPosterior:
     def __init__(self, model: Kmr, grid: PhiGrid) -> None:
         self.model, self.grid = model, grid
         self.rows, self.width = model.design.shape
-        knots, self._first_h = model.places.knots, self.width + 2 + (model.bands is not None)
+        knots, self._first_h = model.locations.knots, self.width + 2 + (model.bands is not None)
         self.dimension = self._first_h + (self.rows if knots is None else len(knots))
         self._patches = patches = [patch for node in grid.nodes for patch in node.patches]
         self.noise_size = self.width + len(patches[0].spectrum.values)
@@ -106,7 +106,6 @@ class KmrPosterior:
         self, points: np.ndarray, at: Hyper, rng: np.random.Generator
     ) -> None:
         points[:, self.width] = np.exp(at.log_variances)
-        points[:, self.width + 1] = self.grid.spread(
-            self._nodes[at.patches], rng.random(len(points))
-        )
+        shares = rng.random(len(points))
+        points[:, self.width + 1] = self.grid.spread(self._nodes[at.patches], shares)
         points[:, self.width + 2 : self._first_h] = np.square(at.nugget_sds)[:, None]

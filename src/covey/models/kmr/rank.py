@@ -7,11 +7,12 @@ import numpy as np
 import scipy  # Its spatial loads on first use, so that a GLM does not wait for it.
 from scipy import special
 
-from covey.gp.knots import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, error_notes, spread_knots
+from covey.gp.covariance import KnotCovariance
+from covey.gp.rank import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, error_notes, spread_knots
 from covey.models.kmr.grid import PhiGrid, build_grid
+from covey.models.kmr.locations import Locations
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.node import Node
-from covey.models.kmr.places import Places
 from covey.runtime.workers import Workers
 
 _FIRST_RANK = 32
@@ -47,13 +48,13 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
     The error is measured at the fitted phi, so it cannot show detail that the knots hide
     altogether. So finer knots get a look, and so does a pattern in the residuals.
     """
-    points = model.places.points
+    points = model.locations.points
     distinct, owners = np.unique(points, axis=0, return_inverse=True)
     most = min(MOST_RANK, MOST_FEATURES // len(points) - model.design.shape[1], len(distinct))
     count = _FIRST_RANK if rank == "auto" else int(rank)
     knots = _knots(distinct, count, model.prior.phi_upper)
     while True:
-        model = replace(model, places=Places(points, knots))
+        model = replace(model, locations=Locations(points, knots))
         grid = build_grid(model, ess, workers)
         (phi, variance, error), presses = _low_tail(grid), _presses_on_the_cut(model, grid)
         score, cells = _pattern(grid, distinct, owners.ravel()) if count < len(distinct) else (0, 0)
@@ -65,7 +66,7 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
             counts = np.geomspace(least, min(4 * count, most), 5).round().astype(int)
             for count in np.unique(counts).tolist():
                 knots = _knots(distinct, count, phi)
-                missed = Places(points, knots).features(phi**-2).missed(points, weights)[-1]
+                missed = KnotCovariance(knots, phi**-2).missed(points, weights)[-1]
                 if missed < 0.3 * RANK_ERROR_BOUND:  # With a margin, since more knots let phi fall.
                     break
         else:
@@ -76,7 +77,9 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
             is_hidden = score > _CLEAR_SCORE
             if may_grow and count < look:
                 count, knots = look, _knots(distinct, look, phi)
-                if _has_mass(replace(model, places=Places(points, knots)), model, grid, workers):
+                if _has_mass(
+                    replace(model, locations=Locations(points, knots)), model, grid, workers
+                ):
                     continue
                 is_hidden = is_hidden and cells > most
             notes = error_notes(error) or [_FINER_NOTE] * (presses or is_hidden)
@@ -116,9 +119,8 @@ def _low_tail(grid: PhiGrid) -> tuple[float, float, float]:
 def _presses_on_the_cut(model: Kmr, grid: PhiGrid) -> bool:
     least, (first, second) = model.least_phi, grid.log_phis[:2]
     reaches = model.is_cut and first < math.log(least) + 1e-9
-    return bool(
-        reaches and grid.masses[0] / grid.weights[0] > _MOST_AT_RESOLUTION * (second - first)
-    )
+    density = grid.masses[0] / grid.weights[0]
+    return bool(reaches and density > _MOST_AT_RESOLUTION * (second - first))
 
 
 def _best_fit(grid: PhiGrid) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""A file that holds every job of a run as it stood after its last segment."""
+"""A file that holds each table's chains as they stood after their last segment."""
 
 import hashlib
 import json
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from covey.formula.table import Columns
-from covey.models.mixture.job import Job
-from covey.models.mixture.problem import Problem
+from covey.models.mixture.chains import Chains
+from covey.models.mixture.model import MixtureModel
 from covey.priors.coefficients import NormalPrior
 from covey.storage.netcdf import Arrays, FilePath, Header, read_file, write_file
 
@@ -38,15 +38,11 @@ class Checkpoint:
         """Under the prior that the run began with."""
         _, self._header, self._arrays = read_file(self._path)
         if self._header.get("checkpoint") == self._identity:
-            given = self.prior
-            self.prior = replace(
-                given, mean=self._arrays["prior_mean"], root=self._arrays["prior_root"]
-            )
+            given, mean, root = self.prior, self._arrays["prior_mean"], self._arrays["prior_root"]
+            self.prior = replace(given, mean=mean, root=root)
             if given.is_default or (
-                np.array_equal(given.mean, self.prior.mean)
-                and np.allclose(
-                    given.root, self.prior.root, 1e-9, 1e-12 * np.abs(given.root).max(0)
-                )
+                np.array_equal(given.mean, mean)
+                and np.allclose(given.root, root, 1e-9, 1e-12 * np.abs(given.root).max(0))
             ):
                 return
         raise self._mismatch()
@@ -57,27 +53,26 @@ class Checkpoint:
             "it is. Give another path, or delete it to start afresh."
         )
 
-    def jobs(self, problems: Sequence[Problem]) -> list[Job]:
+    def runs(self, models: Sequence[MixtureModel]) -> list[Chains]:
         """None, if the run is new."""
         # Imputed tables have the same columns as one table that stacks them.
-        if len(self._header["jobs"]) not in (0, len(problems)):
+        if len(self._header["jobs"]) not in (0, len(models)):
             raise self._mismatch()
-        jobs = []
+        runs = []
         for number, fields in enumerate(self._header["jobs"]):
             own = {name.removeprefix(f"job{number}_"): v for name, v in self._arrays.items()}
-            jobs.append(Job.unpacked(problems[number], fields, own, own["path"]))
-        return jobs
+            runs.append(Chains.unpacked(models[number], fields, own, own["path"]))
+        return runs
 
-    def save(self, jobs: Sequence[Job], when_due: bool = False) -> None:
+    def save(self, runs: Sequence[Chains], when_due: bool = False) -> None:
         if when_due and time.monotonic() - self._saved < _SECONDS_BETWEEN_SAVES:
             return
         headers, arrays = [], {"prior_mean": self.prior.mean, "prior_root": self.prior.root}
-        for number, job in enumerate(jobs):
-            header, own = job.packed()
+        for number, chains in enumerate(runs):
+            header, own = chains.packed()
             headers.append(header)
-            arrays |= {
-                f"job{number}_{name}": values for name, values in (own | {"path": job.path}).items()
-            }
+            own |= {"path": chains.draws}
+            arrays |= {f"job{number}_{name}": values for name, values in own.items()}
         write_file(self._path, {"checkpoint": self._identity, "jobs": headers}, arrays)
         self._saved = time.monotonic()
 

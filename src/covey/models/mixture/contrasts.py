@@ -1,33 +1,47 @@
 """Exposure profiles at the data's quantiles, and draws of h between them."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covey.errors import check_choice, check_count, check_number
+from covey.errors import NotEstimableWarning, check_choice, check_count, check_number, listed, warn
 from covey.models.mixture.priors import check_exposures
-from covey.results.tables import interval_table, interval_values, ratio_values
-from covey.runtime.workers import working
+from covey.results.tables import interval_table, interval_values, ratio_values, tail_levels
+from covey.runtime.workers import Runtime, Workers, working
 
 SCALES = ("link", "difference", "ratio")
 MOST_PROFILES = 5000
+# Each draw costs a factorisation, and further noise from it almost nothing.
+_SAMPLES_PER_DRAW = 8
 
 
 @dataclass(frozen=True)
 class Contrasts:
-    """`points` holds the observed exposures. `values` gives joint draws at profiles: of h on the
-    "link" scale, and otherwise of the risk averaged over the observed covariates. It repeats each
-    posterior draw equally often, and `tables` has the imputed table of each of those.
+    """`points` holds the observed exposures, and `tables` each `chosen` draw's imputed table.
+
+    `h_at` draws h jointly at profiles, for given draws. For a binary outcome, `risk` takes one
+    draw's number and its h to average risks.
     """
 
     names: list[str]
     points: np.ndarray
-    values: Callable[[np.ndarray, str], np.ndarray]
+    chosen: np.ndarray
     tables: np.ndarray | None
+    h_at: Callable[[np.ndarray, np.ndarray, Workers], np.ndarray]
+    risk: Callable[[int, np.ndarray], np.ndarray] | None
+    runtime: Runtime
+    scale: str
+    level: float
+
+    def __post_init__(self) -> None:
+        tail_levels(self.level)
+        check_choice("scale", self.scale, SCALES)
+        if self.scale != "link" and self.risk is None:
+            raise ValueError(f"scale={self.scale!r} is for binary outcomes.")
 
     @functools.cached_property
     def is_binary(self) -> np.ndarray:
@@ -59,26 +73,86 @@ class Contrasts:
             raise ValueError(f"{argument} must name at least one exposure.")
         return [self.names.index(name) for name in names]
 
-    def between(self, profiles: Any, references: Any, scale: str) -> np.ndarray:
+    def between(self, profiles: Any, references: Any) -> np.ndarray:
         """Draws of each profile less its reference; for a ratio, of their logs."""
-        check_choice("scale", scale, SCALES)
         both = np.concatenate(np.broadcast_arrays(np.atleast_2d(profiles), references))
         distinct, places = np.unique(both, axis=0, return_inverse=True)
         if len(distinct) > MOST_PROFILES:
             raise ValueError(f"{len(distinct):,} profiles are past the limit of {MOST_PROFILES:,}.")
-        values = self.values(distinct, scale)
-        values = np.log(values) if scale == "ratio" else values
+        chosen, risk = self.chosen, self.risk
+        repeats = int(np.clip(1e7 // (len(chosen) * len(distinct)), 1, _SAMPLES_PER_DRAW))
+        with self.runtime.working() as workers:
+            values = self.h_at(distinct, np.repeat(chosen, repeats), workers)
+            if risk and self.scale != "link":
+                pairs = list(zip(chosen, values.reshape(len(chosen), repeats, -1), strict=True))
+                values = np.concatenate(list(workers.map(lambda pair: risk(*pair), pairs)))
+        values = np.log(values) if self.scale == "ratio" else values
         return np.subtract(*np.split(values[:, places.ravel()], 2, axis=1))
 
-    def table(
-        self, labels: Mapping[str, Any], draws: np.ndarray, scale: str, level: float
-    ) -> pd.DataFrame:
+    def singly(self, places: Sequence[int], change: Any, others: Any) -> np.ndarray:
+        """Draws of each exposure's change, with the rest at each of the quantiles `others`."""
+        if np.shape(change) != (2,):
+            raise ValueError("change must be a pair of quantiles, such as (0.25, 0.75).")
+        ends = [
+            (self.quantile("", int(q > min(change))), self.quantile("change", q)) for q in change
+        ]
+        low, high = (np.where(self.is_binary, *end) for end in ends)
+        pairs = [(self.at("quantiles", q), place) for place in places for q in others]
+        highs = [moved(base, place, high[place]) for base, place in pairs]
+        draws = self.between(highs, [moved(base, place, low[place]) for base, place in pairs])
+        if tied := [place for place in places if low[place] == high[place]]:
+            draws[:, np.isin([place for _, place in pairs], tied)] = np.nan
+            self.warn_of_ties(tied, "change")
+        return draws
+
+    def warn_of_ties(self, places: Sequence[int], argument: str) -> None:
+        """A profile against itself would read as no effect, with no doubt."""
+        names = listed([self.names[place] for place in places])
+        warn(
+            f"Too many values are tied in {names}, as at a limit of detection, for those "
+            f"quantiles to differ. Such contrasts are NaN; choose another `{argument}`.",
+            NotEstimableWarning,
+        )
+
+    def profiles(self, argument: str, given: Any) -> tuple[np.ndarray, pd.Index]:
+        """Exposures that are not named stay at their medians."""
+        if hasattr(given, "to_dict") and not isinstance(given, pd.Series | pd.DataFrame):
+            given = given.to_dict(as_series=False)
+        if not isinstance(given, Mapping | pd.Series | pd.DataFrame):
+            raise TypeError(
+                f"{argument} must be a dict, Series or frame of exposures' values, by name."
+            )
+        if not isinstance(given, pd.DataFrame):
+            is_one = all(np.ndim(value) == 0 for _, value in given.items())
+            given = pd.DataFrame(dict(given), index=[0] if is_one else None)
+        profiles = np.tile(self.middle, (len(given), 1))
+        for name in check_exposures(argument, given.columns, self.names):
+            profiles[:, self.names.index(name)] = values = pd.to_numeric(
+                given[name], errors="coerce"
+            )
+            if not np.isfinite(values).all():
+                raise ValueError(f"{argument} must give a finite number for {name!r}.")
+        return profiles, given.index
+
+    def table(self, labels: Mapping[str, Any], draws: np.ndarray) -> pd.DataFrame:
         """A ratio also gets its median, since it may have no mean."""
-        tables = self.tables
+        tables, is_ratio = self.tables, self.scale == "ratio"
         tables = None if tables is None else tables.repeat(len(draws) // len(tables))
         with working(1):
-            values = (ratio_values if scale == "ratio" else interval_values)(draws, level, tables)
+            values = (ratio_values if is_ratio else interval_values)(draws, self.level, tables)
             table = interval_table(values)
-            if scale == "ratio":
+            if is_ratio:
                 table["median"] = np.exp(np.median(draws, axis=0))
         return pd.concat([pd.DataFrame(labels), table], axis=1)
+
+
+def moved(profile: np.ndarray, places: Any, values: Any) -> np.ndarray:
+    profile = profile.copy()
+    profile[places] = values
+    return profile
+
+
+def quantile_list(quantiles: Any) -> list[float]:
+    if not np.size(quantiles):
+        raise ValueError("quantiles must not be empty.")
+    return np.ravel(quantiles).tolist()

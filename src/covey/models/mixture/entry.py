@@ -10,14 +10,14 @@ from covey.errors import check_count
 from covey.families.family import Family, as_family
 from covey.formula.design import build_design
 from covey.gp.dense import check_dense_size
-from covey.gp.knots import MOST_FEATURES, MOST_RANK, checked_rank
+from covey.gp.rank import MOST_FEATURES, MOST_RANK, checked_rank
+from covey.models.mixture.chains import Chains, record_of
 from covey.models.mixture.checkpoint import Checkpoint
-from covey.models.mixture.fit import MixtureFit, record_of
-from covey.models.mixture.inputs import check_inputs, exposure_matrix, exposure_names, problem_of
-from covey.models.mixture.job import Job
+from covey.models.mixture.fit import MixtureFit
+from covey.models.mixture.inputs import check_inputs, exposure_matrix, exposure_names, model_of
+from covey.models.mixture.model import Units
 from covey.models.mixture.priors import prior_fields, selection_groups
-from covey.models.mixture.problem import Units
-from covey.models.mixture.running import run_jobs
+from covey.models.mixture.running import run_chains
 from covey.results.describing import outcome_of, prior_without_h, regression_fields
 from covey.results.fit import warn_unless_converged
 from covey.results.pooling import pooled
@@ -89,11 +89,8 @@ def kmr_mixture(
         raise ValueError(
             f"kmr_mixture fits gaussian('identity') and binomial outcomes, not {family}."
         )
-    seed, ess, chains = (
-        checked_seed(seed),
-        check_count("ess", ess),
-        check_count("chains", chains, 2),
-    )
+    seed, ess = checked_seed(seed), check_count("ess", ess)
+    chains = check_count("chains", chains, 2)
     _check_options(id, chains, executor)
     rank = checked_rank(rank)
     members, is_gaussian = selection_groups(exposures, varsel, groups), family.name == "gaussian"
@@ -107,12 +104,8 @@ def kmr_mixture(
     options["mixture_prior"] = prior_fields(
         prior_override, exposures, is_gaussian, bool(id), bool(members)
     )
-    names = (
-        ["sigma2"] * is_gaussian
-        + ["lambda"]
-        + ["lambda_id"] * bool(id)
-        + [f"r[{e}]" for e in exposures]
-    )
+    names = ["sigma2"] * is_gaussian + ["lambda"] + ["lambda_id"] * bool(id)
+    names += [f"r[{name}]" for name in exposures]
     runtime = Runtime(threads, progress)
     with runtime.working(verbose) as workers:
         extra_columns = exposures + ([id] if id else [])
@@ -124,29 +117,17 @@ def kmr_mixture(
             extra_columns=extra_columns,
             counts_events=family.counts_events,
         )
-        _check_size(
-            len(design.matrix) // design.imputations,
-            len(design.names),
-            rank,
-            is_gaussian,
-            Settings(ess, k=chains),
-        )
+        rows = len(design.matrix) // design.imputations
+        _check_size(rows, len(design.names), rank, is_gaussian, Settings(ess, k=chains))
         outcome = outcome_of(design, family)
         for part in design.parts():
             check_inputs(part, outcome_of(part, family), exposures, id)
         prior, qr = prior_without_h(design, outcome, prior_mean, prior_var, workers)
         saved = None
         if checkpoint is not None:
-            identity = options | {
-                "formula": design.formula.text,
-                "family": repr(family),
-                "ess": ess,
-            }
-            identity |= {
-                "rank": rank,
-                "chains": chains,
-                "seed": None if given_seed is None else seed,
-            }
+            identity = options | {"formula": design.formula.text, "family": repr(family)}
+            identity |= {"ess": ess, "rank": rank, "chains": chains}
+            identity["seed"] = None if given_seed is None else seed
             saved = Checkpoint(checkpoint, design.columns, identity, prior)
             prior = saved.prior
         units = Units(np.ones(len(exposures)), 1.0)
@@ -158,21 +139,21 @@ def kmr_mixture(
             options["widening"] = points.var(axis=0).tolist()
         fields, arrays = regression_fields(design, family, qr, prior)
         options |= fields
-        problems = [
-            problem_of(part, outcome_of(part, family), prior, options, units)
+        models = [
+            model_of(part, outcome_of(part, family), prior, options, units)
             for part in design.parts()
         ]
-        jobs = saved and saved.jobs(problems)
-        jobs = jobs or [
-            Job.new(problem, ess, rank, chains, seed, n) for n, problem in enumerate(problems)
+        runs = saved and saved.runs(models)
+        runs = runs or [
+            Chains.new(model, ess, rank, chains, seed, n) for n, model in enumerate(models)
         ]
-        run_jobs(jobs, executor, saved, workers)
-        tuning = jobs[0].tuning
+        run_chains(runs, executor, saved, workers)
+        tuning = runs[0].tuning
         workers.progress.say(
             f"Move: {tuning.steps} steps an iteration, on "
             f"{len(tuning.surrogate_knots) or 'no'} surrogate knots."
         )
-        records = [record_of(job, design.names + names, options, arrays, workers) for job in jobs]
+        records = [record_of(run, design.names + names, options, arrays, workers) for run in runs]
     fit = MixtureFit(pooled(records, design), runtime, design=design)
     warn_unless_converged(fit)
     return fit

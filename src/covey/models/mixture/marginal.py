@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from covey.compiled.spike_slab import widened
-from covey.models.mixture.problem import Problem
+from covey.models.mixture.model import MixtureModel
 
 
 class Marginal:
@@ -14,18 +14,18 @@ class Marginal:
 
     def __init__(
         self,
-        problem: Problem,
+        model: MixtureModel,
         theta: np.ndarray,
         gram: np.ndarray,
         log_det: float,
         typical_sigma2: float,
     ) -> None:
-        self._gram, self._noise, self._rows = gram, problem.noise, len(problem.y)
-        self._spread = widened(problem.widening, theta)
+        self._gram, self._noise, self._rows = gram, model.noise, len(model.y)
+        self._spread = widened(model.widening, theta)
         self._log_det = log_det + (len(gram) - 1) * math.log(self._spread)
         # The conditional that sigma2 would have, if the coefficients' prior were scaled by it.
         conjugate = self._cholesky(typical_sigma2).diagonal()
-        self._shape, self._scale = problem.noise_given(typical_sigma2)
+        self._shape, self._scale = model.noise_given(typical_sigma2)
         self._scale += conjugate[-1] ** 2 / 2
         fit = -self._shape * math.log(self._scale) if self._noise[0] else -self._scale
         self.integrated = fit - 0.5 * self._log_det - np.log(conjugate[:-1]).sum()
@@ -54,6 +54,5 @@ class Marginal:
     def draw_coefficients(self, sigma2: float, rng: np.random.Generator) -> np.ndarray:
         lower = self._cholesky(sigma2)
         centre = lower[-1, :-1] + math.sqrt(sigma2) * rng.standard_normal(len(lower) - 1)
-        return linalg.solve_triangular(
-            lower[:-1, :-1], centre, trans=1, lower=True, check_finite=False
-        )
+        root = lower[:-1, :-1]
+        return linalg.solve_triangular(root, centre, trans=1, lower=True, check_finite=False)

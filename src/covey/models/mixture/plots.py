@@ -3,33 +3,34 @@
 `are_ratios` asks for a log scale, on which no effect is 1.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covey.results.figures import (
-    BAND,
-    GUIDE,
-    INK,
-    LINE_STYLES,
-    MARKERS,
-    band,
-    label_ratios,
-    label_rows,
-    note_rows,
-    panel,
-    panels,
-    plain,
-    point_ranges,
-    ratio_axis,
-)
+from covey.results import figures
+from covey.results.figures import BAND, GUIDE, INK, MARKERS, panel, plain, point_ranges, ratio_axis
 
 _SHADES = ("white", GUIDE, INK, BAND)
 _NO_EFFECT = {"color": GUIDE, "linewidth": 0.8, "linestyle": "--"}
 
 # Each exposure's values in the data.
 Observed = dict[str, np.ndarray]
+
+
+def of_summary(
+    summary: Callable[..., pd.DataFrame], draw: Callable[..., Any], h_label: str, **fixed: Any
+) -> Callable[..., Any]:
+    """A plot that takes the summary's options, and draws its table."""
+
+    def plot(ax: Any, scale: str = "link", **options: Any) -> Any:
+        table = summary(scale=scale, **(fixed | options))
+        if scale == "ratio":
+            return draw(table.assign(mean=table["median"]), "Median risk ratio", True, ax)
+        return draw(table, "Risk difference" if scale == "difference" else h_label, False, ax)
+
+    return plot
 
 
 def _percentile(quantile: float) -> str:
@@ -48,31 +49,20 @@ def _two_values(ax: Any, which: str, values: np.ndarray) -> None:
 
 
 def pips(table: pd.DataFrame, ax: Any) -> Any:
-    table = table.sort_values(
-        ["group_pip", "group", "pip"] if "group" in table else "pip", ascending=False
-    )
+    keys = ["group_pip", "group", "pip"] if "group" in table else "pip"
+    table = table.sort_values(keys, ascending=False)
     ax, places = panel(ax, 6, 1.5 + 0.24 * len(table)), range(len(table))
     ax.barh(places, table["pip"], 0.7, color=BAND, edgecolor=INK, linewidth=0.6)
-    ax.errorbar(
-        table["pip"], places, xerr=2 * table["mcse"], linestyle="none", color=INK, linewidth=0.8
-    )
+    errors = 2 * table["mcse"]
+    ax.errorbar(table["pip"], places, xerr=errors, linestyle="none", color=INK, linewidth=0.8)
     ax.plot(table["prior"], places, "|", color="black", markersize=11, label="Prior")
     labels = list(table.index)
     if "group" in table:
-        ax.plot(
-            table["group_pip"],
-            places,
-            "D",
-            color=INK,
-            markersize=4,
-            label="Its group",
-            clip_on=False,
-        )
-        labels = [
-            name if pd.isna(group) else f"{name} ({group})"
-            for name, group in table["group"].items()
-        ]
-    label_rows(ax, labels)
+        style = {"color": INK, "markersize": 4, "clip_on": False}
+        ax.plot(table["group_pip"], places, "D", label="Its group", **style)
+        groups = table["group"].items()
+        labels = [name if pd.isna(group) else f"{name} ({group})" for name, group in groups]
+    figures.label_rows(ax, labels)
     ax.set(xlim=(0, 1), xlabel="Posterior inclusion probability")
     ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1))
     return ax
@@ -96,20 +86,14 @@ def single(table: pd.DataFrame, label: str, are_ratios: bool, ax: Any) -> Any:
     for number, (quantile, part) in enumerate(parts):
         places = np.arange(len(part)) + 0.7 * (number - (len(parts) - 1) / 2) / len(parts)
         style = {"marker": MARKERS[number % 4], "markerfacecolor": _SHADES[number % 4]}
-        point_ranges(
-            ax,
-            places,
-            part,
-            True,
-            **style,
-            label=None if quantile is None else _percentile(quantile),
-        )
+        name = None if quantile is None else _percentile(quantile)
+        point_ranges(ax, places, part, True, **style, label=name)
     if "quantile" in table:
         ax.legend(
             title="Others at", frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1)
         )
-    label_rows(ax, names)
-    note_rows(ax, np.flatnonzero(parts[0][1]["mean"].isna()), "not estimable")
+    figures.label_rows(ax, names)
+    figures.note_rows(ax, np.flatnonzero(parts[0][1]["mean"].isna()), "not estimable")
     ax.set_xlabel(plain(label))
     if are_ratios:
         ratio_axis(ax, "x")
@@ -126,7 +110,7 @@ def curves(
     observed: Observed, table: pd.DataFrame, label: str, are_ratios: bool, ax: Any
 ) -> np.ndarray:
     parts = list(table.groupby("exposure", sort=False))
-    axes = panels(ax, len(parts), size=(2.7, 2.2))
+    axes = figures.panels(ax, len(parts), size=(2.7, 2.2))
     limits = np.array([table["lower"].min(), table["upper"].max()])
     limits = np.log(limits) if are_ratios else limits
     limits += np.array([-1, 1]) * (0.06 * np.ptp(limits) or 1)
@@ -136,7 +120,7 @@ def curves(
             point_ranges(one, part["value"], part)
             _two_values(one, "x", values)
         else:
-            band(one, part["value"], part)
+            figures.band(one, part["value"], part)
             rug = np.quantile(values, np.linspace(0, 1, min(len(values), 101)), method="nearest")
             one.plot(rug, 0 * rug, "|", color=INK, alpha=0.5, transform=one.get_xaxis_transform())
         one.set(xlabel=plain(name), ylim=np.exp(limits) if are_ratios else limits)
@@ -172,7 +156,7 @@ def surface(observed: Observed, table: pd.DataFrame, label: str, are_ratios: boo
         divide((values.min() + values.max()) / 2, color="white", linewidth=3)
     bar = ax.figure.colorbar(filled, ax=ax, label=plain(label))
     if are_ratios:
-        label_ratios(bar.ax.yaxis, *bounds)
+        figures.label_ratios(bar.ax.yaxis, *bounds)
     ax.set(xlabel=plain(a), ylabel=plain(b))
     return ax
 
@@ -196,7 +180,8 @@ def slices(observed: Observed, table: pd.DataFrame, label: str, are_ratios: bool
         else:
             limits = part["lower"], part["upper"]
             ax.fill_between(part[a], *limits, color=BAND, alpha=0.35, linewidth=0)
-            ax.plot(part[a], part["mean"], LINE_STYLES[number % 4], color=INK, label=name)
+            line = figures.LINE_STYLES[number % 4]
+            ax.plot(part[a], part["mean"], line, color=INK, label=name)
     ax.legend(title=f"{plain(b)} at", frameon=False)
     ax.set(xlabel=plain(a), ylabel=plain(label))
     if are_ratios:

@@ -31,10 +31,8 @@ def prior_fields(
     for key in fields.keys() & given.keys():
         fields[key] = _positive(key, given[key])
     for key, default in slab_fields.items():
-        fields[key] = [
-            _positive(key, v)
-            for v in _by_exposure(key, given.get(key, default), default, exposures)
-        ]
+        values = _by_exposure(key, given.get(key, default), default, exposures)
+        fields[key] = [_positive(key, value) for value in values]
     if slab != "gamma" and any(a >= b for a, b in zip(fields["r_a"], fields["r_b"], strict=True)):
         raise ValueError("r_a must be below r_b for every exposure.")
     return fields | {"r_prior": slab}
@@ -85,9 +83,7 @@ def selection_groups(exposures: Sequence[str], varsel: Any, groups: Any) -> list
         for name, members in groups.items()
     }
     for exposure in exposures:
-        homes = [
-            name for name, members in found.items() for member in members if member == exposure
-        ]
+        homes = [name for name, members in found.items() for one in members if one == exposure]
         if len(homes) != (exposure in chosen):
             where = f"the groups {listed(homes)}" if homes else "no group"
             rule = "exactly one" if exposure in chosen else "none, since varsel leaves it always in"
@@ -109,10 +105,8 @@ def prior_table(
     else:
         slabs = np.column_stack([fields["r_a"], fields["r_b"]])
     homes = {member: number for number, members in enumerate(groups) for member in members}
-    means, sds = (
-        [fields.get(f"{name}_{key}", 1.0) for name in ("lambda", "lambda_id")]
-        for key in ("mean", "sd")
-    )
+    means = [fields.get("lambda_mean", 1.0), fields.get("lambda_id_mean", 1.0)]
+    sds = [fields.get("lambda_sd", 1.0), fields.get("lambda_id_sd", 1.0)]
     return PriorTable(
         SLABS.index(slab),
         slabs,
@@ -139,20 +133,15 @@ def describe(fields: dict[str, Any]) -> list[str]:
     if fields["r_prior"] == "gamma":
         lines = [f"r gamma, mean {brief('r_mean')}, sd {brief('r_sd')}"]
     else:
-        lines = [
-            f"{'r' if fields['r_prior'] == 'unif' else '1/r'} uniform "
-            f"from {brief('r_a')} to {brief('r_b')}"
-        ]
+        what = "r" if fields["r_prior"] == "unif" else "1/r"
+        lines = [f"{what} uniform from {brief('r_a')} to {brief('r_b')}"]
     for name in ("lambda", "lambda_id"):
         if f"{name}_mean" in fields:
-            lines.append(
-                f"{name} gamma, mean {fields[f'{name}_mean']:g}, sd {fields[f'{name}_sd']:g}"
-            )
+            mean, sd = fields[f"{name}_mean"], fields[f"{name}_sd"]
+            lines.append(f"{name} gamma, mean {mean:g}, sd {sd:g}")
     if "sigma2_shape" in fields:
-        lines.append(
-            f"sigma2 inverse gamma, shape {fields['sigma2_shape']:g}, "
-            f"scale {fields['sigma2_scale']:g}"
-        )
+        shape, scale = fields["sigma2_shape"], fields["sigma2_scale"]
+        lines.append(f"sigma2 inverse gamma, shape {shape:g}, scale {scale:g}")
     if "inclusion_a" in fields:
         lines.append(f"inclusion rate beta({fields['inclusion_a']:g}, {fields['inclusion_b']:g})")
     return lines

@@ -1,4 +1,4 @@
-"""Runs jobs' chains in short segments on an executor, with progress and checkpoints."""
+"""Runs each table's chains in short segments on an executor, with progress and checkpoints."""
 
 import contextlib
 import copy
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from covey.models.mixture.chain import advance
+from covey.models.mixture.chains import DONE, SAMPLING, Chains
 from covey.models.mixture.checkpoint import Checkpoint
-from covey.models.mixture.job import DONE, SAMPLING, Job
 from covey.models.mixture.surrogates import iteration_cost
 from covey.runtime.workers import Workers
 
@@ -20,60 +20,59 @@ from covey.runtime.workers import Workers
 _WORK_PER_SEGMENT = 6e10
 
 
-def run_jobs(
-    jobs: list[Job], executor: Any, checkpoint: Checkpoint | None, workers: Workers
+def run_chains(
+    runs: list[Chains], executor: Any, checkpoint: Checkpoint | None, workers: Workers
 ) -> None:
     stopping, running = threading.Event(), dict[int, list[Any]]()
 
-    def pulse() -> None:
+    def check_stop() -> None:
         if stopping.is_set():
             raise futures.CancelledError
 
     with contextlib.ExitStack() as stack:
-        hook = None if executor else pulse
+        hook = None if executor else check_stop
         executor = executor or stack.enter_context(futures.ThreadPoolExecutor(workers.threads))
         stack.callback(lambda: [future.cancel() for future in itertools.chain(*running.values())])
         stack.callback(stopping.set)
         if checkpoint:
-            checkpoint.save(jobs)
-            stack.callback(checkpoint.save, jobs)
-        while unfinished := [number for number, job in enumerate(jobs) if job.stage != DONE]:
+            checkpoint.save(runs)
+            stack.callback(checkpoint.save, runs)
+        while unfinished := [number for number, run in enumerate(runs) if run.stage != DONE]:
             for number in unfinished:
                 if number not in running:
-                    running[number] = _submit(jobs[number], executor, hook)
-            _show_progress(jobs, workers)
+                    running[number] = _submit(runs[number], executor, hook)
+            _show_progress(runs, workers)
             waiting = [f for f in itertools.chain(*running.values()) if not f.done()]
             futures.wait(waiting, 0.2, futures.FIRST_COMPLETED)
-            for number in [n for n, chains in running.items() if all(f.done() for f in chains)]:
+            for number in [n for n, own in running.items() if all(f.done() for f in own)]:
                 # Replaced whole, so that Ctrl-C cannot leave half a change to be saved.
-                job = copy.copy(jobs[number])
-                job.add([future.result() for future in running.pop(number)], workers)
-                jobs[number] = job
+                chains = copy.copy(runs[number])
+                chains.add([future.result() for future in running.pop(number)], workers)
+                runs[number] = chains
                 if checkpoint:
-                    checkpoint.save(jobs, when_due=True)
+                    checkpoint.save(runs, when_due=True)
 
 
-def _submit(job: Job, executor: Any, pulse: Callable[[], None] | None) -> list[Any]:
-    work = _WORK_PER_SEGMENT * (
-        1 if len(job.path) else 0.25
-    )  # A first estimate of time comes soon.
+def _submit(chains: Chains, executor: Any, check_stop: Callable[[], None] | None) -> list[Any]:
+    # A short first segment gives an early estimate of the time.
+    work = _WORK_PER_SEGMENT * (1 if len(chains.draws) else 0.25)
     # A segment starts by making its sketch, which costs several iterations.
-    least = 16 if job.tuning.move == "sketch" else 2
-    length = work / iteration_cost(job.problem, job.tuning)
-    length = int(np.clip(length, least, job.target - len(job.path)))
-    return [executor.submit(advance, job.problem, job.tuning, s, length, pulse) for s in job.states]
+    least = 16 if chains.tuning.move == "sketch" else 2
+    length = work / iteration_cost(chains.model, chains.tuning)
+    length = int(np.clip(length, least, chains.target - len(chains.draws)))
+    model, tuning = chains.model, chains.tuning
+    return [executor.submit(advance, model, tuning, s, length, check_stop) for s in chains.states]
 
 
-def _show_progress(jobs: Sequence[Job], workers: Workers) -> None:
+def _show_progress(runs: Sequence[Chains], workers: Workers) -> None:
     """Warm-up's share is of the whole run as first foreseen, so that its estimate is of that."""
-    if any(job.stage >= 0 for job in jobs):
-        done = [
-            job.states[0].count / (job.states[0].count + 3 * job.ess / len(job.states))
-            for job in jobs
-        ]
-        workers.progress.update("Warming up", float(np.mean(done)))
+    if any(chains.stage >= 0 for chains in runs):
+        counts = np.array([run.states[0].count for run in runs])
+        done = counts / (counts + [3 * run.ess / len(run.states) for run in runs])
+        workers.progress.update("Warming up", float(done.mean()))
     else:
-        done = [len(job.path) / job.target if job.stage == SAMPLING else 1 for job in jobs]
-        workers.progress.update(
-            "Sampling", float(np.mean(done)), f"acceptance {jobs[0].acceptance:.2f}"
+        done = np.array(
+            [len(run.draws) / run.target if run.stage == SAMPLING else 1 for run in runs]
         )
+        note = f"acceptance {runs[0].acceptance:.2f}"
+        workers.progress.update("Sampling", float(done.mean()), note)

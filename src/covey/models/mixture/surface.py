@@ -1,16 +1,14 @@
 """h at any exposure profiles, from a mixture's working draws: one factorisation for each draw."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from covey.compiled.kernels import kernel
-from covey.gp.dense import Conditioner, root_of
-from covey.gp.knots import Features
-from covey.models.mixture.factors import DenseFactor
-from covey.models.mixture.problem import Problem
+from covey.gp.cholesky import DenseFactor
+from covey.gp.covariance import ExactCovariance, KnotCovariance, joint_draws, marginal_draws
+from covey.models.mixture.model import MixtureModel
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Workers, slices
 
@@ -21,20 +19,20 @@ _POINTS_PER_PRODUCT = 4096
 class Surface:
     """`draws` has a row for each working draw. `knots` is empty unless the model is of low rank."""
 
-    problem: Problem
+    model: MixtureModel
     draws: np.ndarray
     knots: np.ndarray
     seed: int
 
     def parts(self, number: int) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
         """A draw's b, sigma2 and theta, and its latent values or its knots' coefficients."""
-        sizes = self.problem.design.shape[1], 1, self.problem.points.shape[1] + 2
+        sizes = self.model.design.shape[1], 1, self.model.points.shape[1] + 2
         coefficients, sigma2, theta, rest = np.split(self.draws[number], np.cumsum(sizes))
-        return self.problem.standardised(coefficients), float(sigma2[0]), theta, rest
+        return self.model.standardised(coefficients), float(sigma2[0]), theta, rest
 
     def factor(self, number: int) -> DenseFactor:
         _, _, theta, latent = self.parts(number)
-        return DenseFactor(self.problem, theta, self.problem.responses(latent))
+        return DenseFactor(self.model, theta, self.model.responses(latent))
 
     def sample(
         self,
@@ -50,67 +48,52 @@ class Surface:
         Unless `joint`, each profile's own distribution is right, but not how they vary together.
         At `fitted` rows, a low-rank h is what the knots give and no more.
         """
-        points = profiles / self.problem.units.exposures
+        points = profiles / self.model.units.exposures
         numbers, places = np.unique(chosen, return_inverse=True)
-        draw: Callable[..., np.ndarray] = self._joint if joint else self._marginal
-        if len(self.knots):
-            draw = functools.partial(self._at_low_rank, fitted=fitted)
 
         def task(at: int) -> np.ndarray:
-            number = int(numbers[at])
-            return draw(
-                number, points, np.count_nonzero(places == at), generator(self.seed, stream, number)
-            )
+            number, count = int(numbers[at]), int((places == at).sum())
+            if fitted and len(self.knots):
+                return self._through_knots(number, points)
+            draw = self._joint if joint and not len(self.knots) else self._marginal
+            return draw(number, points, count, generator(self.seed, stream, number))
 
         values = np.empty((len(chosen), len(points)))
         for at, found in enumerate(workers.map(task, range(len(numbers)))):
-            values[places == at] = found * self.problem.units.outcome
+            values[places == at] = found * self.model.units.outcome
             workers.progress.update("Computing h", (at + 1) / len(numbers))
         return values
 
-    def _at_low_rank(
-        self, number: int, points: np.ndarray, count: int, rng: np.random.Generator, fitted: bool
-    ) -> np.ndarray:
-        """What the knots miss is added, so that a profile far from them is in doubt."""
-        _, sigma2, theta, weights = self.parts(number)
+    def _through_knots(self, number: int, points: np.ndarray) -> np.ndarray:
+        _, _, theta, weights = self.parts(number)
         blocks = slices(len(points), _POINTS_PER_PRODUCT)
-        h = np.concatenate([weights @ kernel(self.knots, points[b], theta[:-2]) for b in blocks])
-        if fitted:
-            return h
-        features = Features(self.knots, theta[:-2])
-        left = np.concatenate([features.left(points[block]) for block in blocks])
-        return h + rng.standard_normal((count, 1)) * np.sqrt(sigma2 * theta[-2] * left)
+        return np.concatenate([weights @ kernel(self.knots, points[b], theta[:-2]) for b in blocks])
 
     def _joint(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Profiles on a curve or a grid follow from a few of them, so only those are solved."""
         (b, sigma2, theta, _), factor = self.parts(number), self.factor(number)
-        rates, variance = theta[:-2], theta[-2]
+        rates, sds = theta[:-2], np.full((count, 1), (sigma2 * theta[-2]) ** 0.5)
         distinct, places = np.unique(points * (rates > 0), axis=0, return_inverse=True)
         among = kernel(distinct, distinct, rates)
-        given = Conditioner(among)
-        across = kernel(distinct[given.points], self.problem.points, rates, factor.responses.roots)
-        across = factor.whiten(given.whiten(across.T))
-        mean = variance * factor.whiten(factor.residuals(b)) @ across
-        root = root_of(np.eye(len(mean)) - variance * across.T @ across)
-        standard = (
-            mean + (sigma2 * variance) ** 0.5 * rng.standard_normal((count, root.shape[1])) @ root.T
-        )
-        return (standard @ given.whiten(among[:, given.points]).T)[:, places.ravel()]
+        given = ExactCovariance(among)
+        features = given.whiten(factor.features(distinct[given.pivots]))
+        whitened = joint_draws(factor.known(b), features, np.eye(len(given.pivots)), sds, rng)
+        return (whitened @ given.whiten(among[:, given.pivots]).T)[:, places.ravel()]
 
     def _marginal(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        (b, sigma2, theta, _), factor = self.parts(number), self.factor(number)
-        residuals, noise = factor.whiten(factor.residuals(b)), rng.standard_normal((count, 1))
-        values = np.empty((count, len(points)))
-        for block in slices(len(points), _POINTS_PER_PRODUCT):
-            across = factor.whiten(
-                kernel(points[block], self.problem.points, theta[:-2], factor.responses.roots).T
-            )
-            left = np.maximum(1 - theta[-2] * np.einsum("ij,ij->j", across, across), 0)
-            values[:, block] = theta[-2] * residuals @ across + noise * np.sqrt(
-                sigma2 * theta[-2] * left
-            )
-        return values
+        """What any knots miss is added, so that a profile far from them is in doubt."""
+        b, sigma2, theta, weights = self.parts(number)
+        features: Callable[[np.ndarray], np.ndarray]
+        if len(self.knots):
+            covariance = KnotCovariance(self.knots, theta[:-2])
+            known, features = weights @ covariance.root, covariance.features
+        else:
+            factor = self.factor(number)
+            known, features = factor.known(b), factor.features
+        noise = (sigma2 * theta[-2]) ** 0.5 * rng.standard_normal((count, 1))
+        blocks = slices(len(points), _POINTS_PER_PRODUCT)
+        return np.hstack([marginal_draws(known, features(points[part]), noise) for part in blocks])

@@ -6,12 +6,12 @@ import numpy as np
 
 from covey.compiled.spike_slab import MOVES
 from covey.compiled.surrogate import surrogate_loop
-from covey.gp.knots import choose_knots
-from covey.models.mixture.marginal import Marginal
-from covey.models.mixture.problem import Problem, Responses
+from covey.gp.cholesky import Responses
+from covey.gp.rank import choose_knots
+from covey.models.mixture.metropolis import factorise, marginal_of, skeleton_of, surrogate_of
+from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.sketch import Sketch
 from covey.models.mixture.state import Tuning
-from covey.models.mixture.walker import factorise, skeleton_of, surrogate_of
 from covey.runtime.seeds import generator
 
 _RANKS = (8, 12, 18, 26, 36, 50, 70, 100, 140, 200)
@@ -19,41 +19,41 @@ _SKELETON_POINTS_PER_KNOT = (1.5, 2, 3)
 # An sd of the surrogate's error below this gets about three in four of its runs accepted.
 _MOST_ERROR = 0.35
 _LEAST_SAVING = 6
-_LEAST_WITNESSES = 4
+_LEAST_PILOT_DRAWS = 4
 # In multiplications: a kernel's entry, and the interpreter's part in a step.
 _KERNEL_COST, _INTERPRETER_COST = 60, 5e6
 
 
-def _exact_cost(problem: Problem, rank: int) -> float:
-    rows, width = problem.design.shape
+def _exact_cost(model: MixtureModel, rank: int) -> float:
+    rows, width = model.design.shape
     if rank:
         return _INTERPRETER_COST + rows * rank * (1.3 * rank + width + _KERNEL_COST)
     return _INTERPRETER_COST + rows**2 * (rows / 5 + width + 2 * _KERNEL_COST)
 
 
-def _surrogate_cost(problem: Problem, rank: int) -> float:
-    rows, width = problem.design.shape
+def _surrogate_cost(model: MixtureModel, rank: int) -> float:
+    rows, width = model.design.shape
     return rank * rows * (rank + width + _KERNEL_COST) + 3.0 * (rank + width) ** 3
 
 
-def _sketch_cost(problem: Problem, rank: int, points: int) -> float:
-    width = problem.design.shape[1]
+def _sketch_cost(model: MixtureModel, rank: int, points: int) -> float:
+    width = model.design.shape[1]
     return _INTERPRETER_COST + rank * points * (points + 2 * rank + _KERNEL_COST) + width**3
 
 
-def iteration_cost(problem: Problem, tuning: Tuning) -> float:
+def iteration_cost(model: MixtureModel, tuning: Tuning) -> float:
     rank, knots = len(tuning.model_knots), len(tuning.surrogate_knots)
-    exact = _exact_cost(problem, rank) * (1 if problem.is_gaussian else 3)
-    exact += 3000 * problem.trials.sum() * (problem.link == "logit")
+    exact = _exact_cost(model, rank) * (1 if model.is_gaussian else 3)
+    exact += 3000 * model.trials.sum() * (model.link == "logit")
     if tuning.move == "sketch":
-        return 1.3 * exact + tuning.steps * _sketch_cost(problem, rank, knots)
+        return 1.3 * exact + tuning.steps * _sketch_cost(model, rank, knots)
     if knots:
-        return 1.3 * exact + tuning.steps * _surrogate_cost(problem, knots)
+        return 1.3 * exact + tuning.steps * _surrogate_cost(model, knots)
     return tuning.steps * exact
 
 
 def with_surrogate(
-    problem: Problem,
+    model: MixtureModel,
     tuning: Tuning,
     rates: np.ndarray,
     thetas: np.ndarray,
@@ -67,10 +67,10 @@ def with_surrogate(
     surrogate was often `refused`, only larger ones of its kind are tried.
     """
     least, was_sketch = refused * len(tuning.surrogate_knots), tuning.move == "sketch"
-    direct = replace(tuning, surrogate_knots=problem.points[:0], sketch_rates=rates[:0], steps=busy)
-    if len(np.unique(thetas[:, :-2], axis=0)) < _LEAST_WITNESSES:
+    direct = replace(tuning, surrogate_knots=model.points[:0], sketch_rates=rates[:0], steps=busy)
+    if len(np.unique(thetas[:, :-2], axis=0)) < _LEAST_PILOT_DRAWS:
         return direct
-    arguments = problem, direct, rates, thetas, responses
+    arguments = model, direct, rates, thetas, responses
     return (
         _with_sketch(*arguments, least * was_sketch)
         or _with_knots(*arguments, least * (not was_sketch))
@@ -79,12 +79,10 @@ def with_surrogate(
 
 
 def _exact_values(
-    problem: Problem, tuning: Tuning, thetas: np.ndarray, responses: Responses
+    model: MixtureModel, tuning: Tuning, thetas: np.ndarray, responses: Responses
 ) -> np.ndarray:
-    factors = (factorise(problem, tuning, theta, responses) for theta in thetas)
-    return np.array(
-        [Marginal(problem, f.theta, f.gram(), f.log_det, tuning.sigma2).integrated for f in factors]
-    )
+    factors = (factorise(model, tuning, theta, responses) for theta in thetas)
+    return np.array([marginal_of(model, tuning, factor).integrated for factor in factors])
 
 
 def _spread(errors: np.ndarray) -> float:
@@ -92,7 +90,7 @@ def _spread(errors: np.ndarray) -> float:
 
 
 def _with_sketch(
-    problem: Problem,
+    model: MixtureModel,
     direct: Tuning,
     rates: np.ndarray,
     thetas: np.ndarray,
@@ -100,59 +98,55 @@ def _with_sketch(
     least: int,
 ) -> Tuning | None:
     rank, busy = len(direct.model_knots), direct.steps
-    cost = _exact_cost(problem, rank)
-    sizes = [
-        size
-        for size in (int(share * rank) for share in _SKELETON_POINTS_PER_KNOT)
-        if size > least and _sketch_cost(problem, rank, size) < cost / _LEAST_SAVING
-    ]
+    cost = _exact_cost(model, rank)
+    sizes = [int(share * rank) for share in _SKELETON_POINTS_PER_KNOT]
+    sizes = [n for n in sizes if n > least and _sketch_cost(model, rank, n) < cost / _LEAST_SAVING]
     if not sizes:
         return None
     thetas = np.column_stack([thetas[:, :-1], np.full(len(thetas), thetas[0, -1])])
-    exact = _exact_values(problem, direct, thetas, responses)
-    points = choose_knots(problem.points, rates, sizes[-1])
+    exact = _exact_values(model, direct, thetas, responses)
+    points = choose_knots(model.points, rates, sizes[-1])
     for size in sizes:
         tuning = replace(direct, surrogate_knots=points[:size], sketch_rates=rates)
-        skeleton = skeleton_of(problem, tuning, thetas[0, -1], responses)
-        sketch = Sketch(skeleton, direct.model_knots, direct.sigma2)
+        skeleton = skeleton_of(model, tuning, thetas[0, -1], responses)
+        sketch = Sketch(model, skeleton, direct.model_knots, direct.sigma2)
         error = _spread([sketch.log_density(theta) for theta in thetas] - exact)
         if error < 0.5 * _MOST_ERROR:
             break
     if not error < 3 * _MOST_ERROR:
         return None
     most = 20 * busy if error < _MOST_ERROR else 5 * busy
-    steps = np.clip(cost / _sketch_cost(problem, rank, size), 3 * busy, most)
+    steps = np.clip(cost / _sketch_cost(model, rank, size), 3 * busy, most)
     return replace(tuning, steps=int(steps))
 
 
 def _with_knots(
-    problem: Problem,
+    model: MixtureModel,
     direct: Tuning,
     rates: np.ndarray,
     thetas: np.ndarray,
     responses: Responses,
     least: int,
 ) -> Tuning | None:
-    cost, busy = _exact_cost(problem, len(direct.model_knots)), direct.steps
-    ranks = [r for r in _RANKS if r > least and _surrogate_cost(problem, r) < cost / _LEAST_SAVING]
+    cost, busy = _exact_cost(model, len(direct.model_knots)), direct.steps
+    ranks = [r for r in _RANKS if r > least and _surrogate_cost(model, r) < cost / _LEAST_SAVING]
     if not ranks:
         return None
-    exact = _exact_values(problem, direct, thetas, responses)
-    knots = choose_knots(problem.points, rates, ranks[-1])
-    values, tally = np.zeros((len(thetas), 2)), np.zeros((len(MOVES), 2), dtype=np.int64)
+    exact = _exact_values(model, direct, thetas, responses)
+    knots = choose_knots(model.points, rates, ranks[-1])
+    values, counts = np.zeros((len(thetas), 2)), np.zeros((len(MOVES), 2), dtype=np.int64)
+    loop = surrogate_loop()
     for rank in ranks:
-        data = surrogate_of(problem, knots[:rank], responses, direct.sigma2)
+        data = surrogate_of(model, knots[:rank], responses, direct.sigma2)
         for theta, value in zip(thetas, values, strict=True):
-            surrogate_loop()(
-                data, problem.prior, direct.table, theta.copy(), 0, generator(0), value, tally
-            )
+            loop(data, model.prior, direct.table, theta.copy(), 0, generator(0), value, counts)
         error = _spread(values[:, 0] - exact)
         if error < 0.7 * _MOST_ERROR:
             break
     # At low rank an exact step is cheap enough that a rough surrogate would not repay its refusals.
     if not error < (0.7 if len(direct.model_knots) else 3) * _MOST_ERROR:
         return None
-    most, step_cost = (12 if error < _MOST_ERROR else 3) * busy, _surrogate_cost(problem, rank)
-    wanted = (2 if problem.is_gaussian else 3) * cost / step_cost
+    most, step_cost = (12 if error < _MOST_ERROR else 3) * busy, _surrogate_cost(model, rank)
+    wanted = (2 if model.is_gaussian else 3) * cost / step_cost
     steps = np.clip(wanted, 3 * busy, most) * min(1.0, 2e10 / (most * step_cost))
     return replace(direct, surrogate_knots=knots[:rank], steps=max(int(steps), 4))

@@ -5,56 +5,56 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.spike_slab import MOVES, ProposalTable
-from covey.gp.knots import MOST_RANK, RANK_ERROR_BOUND, Features, choose_knots, spread_knots
+from covey.gp.cholesky import Responses
+from covey.gp.covariance import KnotCovariance
+from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, choose_knots, spread_knots
 from covey.models.mixture.chain import draw_latent, predictors
+from covey.models.mixture.metropolis import CORRECTIONS
+from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.priors import slab_quantiles
-from covey.models.mixture.problem import Problem, Responses
-from covey.models.mixture.sites import NO_SITES, StandIn, fitted_sites
+from covey.models.mixture.sites import NO_SITES, GaussianApproximation, fitted_sites
 from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.surrogates import with_surrogate
-from covey.models.mixture.walker import CORRECTIONS
 from covey.runtime.seeds import generator
 
 CHAINS_KEY = 7
 _FIRST_RANK, _LEAST_RANK = 48, 32
-_WITNESSES = 12
+_PILOT_DRAWS = 12
 _PREDICTORS = 20
 _SETTLED_LENGTH = 20
 _USUAL_SHARES = np.array([0.44, 0.16, 0.24, 0.06, 0.06, 0.04])
 
 
-def _smooth_rates(problem: Problem) -> np.ndarray:
+def _smooth_rates(model: MixtureModel) -> np.ndarray:
     """Small, since with large ones h absorbs the noise, and a chain can stay there for long."""
-    wanted = 0.04 / problem.points.var(axis=0)
-    return np.clip(wanted, slab_quantiles(problem.prior, 1e-4), slab_quantiles(problem.prior, 0.9))
+    wanted = 0.04 / model.points.var(axis=0)
+    return np.clip(wanted, slab_quantiles(model.prior, 1e-4), slab_quantiles(model.prior, 0.9))
 
 
-def first_state(problem: Problem, key: tuple[int, ...], share_in: float) -> State:
-    rng, prior = generator(*key), problem.prior
+def first_state(model: MixtureModel, key: tuple[int, ...], share_in: float) -> State:
+    rng, prior = generator(*key), model.prior
     limits = slab_quantiles(prior, 1e-5), slab_quantiles(prior, 0.99)
-    rates = np.clip(
-        _smooth_rates(problem) * np.exp(rng.normal(0, 0.7, len(prior.group_of))), *limits
-    )
+    spread = np.exp(rng.normal(0, 0.7, len(prior.group_of)))
+    rates = np.clip(_smooth_rates(model) * spread, *limits)
     for group in range(len(prior.group_sizes)):
         members = rng.permutation(np.flatnonzero(prior.group_of == group))
         rates[members[int(rng.random() < share_in) :]] = 0
-    variances = np.exp(rng.normal(0, 1, 2)) * [1, problem.has_clusters]
-    latent = np.zeros(0) if problem.is_gaussian else draw_latent(problem, problem.shift, rng)
-    return State(np.append(rates, variances), _first_sigma2(problem), latent, key)
+    variances = np.exp(rng.normal(0, 1, 2)) * [1, model.has_clusters]
+    latent = np.zeros(0) if model.is_gaussian else draw_latent(model, model.shift, rng)
+    return State(np.append(rates, variances), _first_sigma2(model), latent, key)
 
 
-def _first_sigma2(problem: Problem) -> float:
-    return float(problem.y.var()) if problem.is_gaussian else 1.0
+def _first_sigma2(model: MixtureModel) -> float:
+    return float(model.y.var()) if model.is_gaussian else 1.0
 
 
-def first_tuning(problem: Problem, rank: int | str | None) -> Tuning:
-    points, prior, rates = problem.points, problem.prior, _smooth_rates(problem)
-    alike = np.atleast_2d(np.corrcoef(points.T)) ** 4 + np.equal.outer(
-        prior.group_of, prior.group_of
-    )
+def first_tuning(model: MixtureModel, rank: int | str | None) -> Tuning:
+    points, prior, rates = model.points, model.prior, _smooth_rates(model)
+    same_group = np.equal.outer(prior.group_of, prior.group_of)
+    alike = np.atleast_2d(np.corrcoef(points.T)) ** 4 + same_group
     affinity = (alike + 0.1) * (prior.group_of >= 0) * (1 - np.eye(len(rates))) + 1e-300
     table = ProposalTable(
-        _usable(_USUAL_SHARES, problem),
+        _usable(_USUAL_SHARES, model),
         np.append(np.log(rates), [0, 0]),
         np.eye(len(rates) + 2),
         affinity / affinity.sum(axis=1, keepdims=True),
@@ -64,70 +64,69 @@ def first_tuning(problem: Problem, rank: int | str | None) -> Tuning:
     if rank is not None:
         count = _FIRST_RANK if rank == "auto" else min(_FIRST_RANK, int(rank))
         knots = spread_knots(points, rates, count)
-    return Tuning(table, points[:0], rates[:0], knots, len(rates) + 4, _first_sigma2(problem))
+    return Tuning(table, points[:0], rates[:0], knots, len(rates) + 4, _first_sigma2(model))
 
 
-def _usable(shares: np.ndarray, problem: Problem) -> np.ndarray:
-    selectable = (problem.prior.group_of >= 0).sum()
+def _usable(shares: np.ndarray, model: MixtureModel) -> np.ndarray:
+    selectable = (model.prior.group_of >= 0).sum()
     return shares * np.array([selectable > 0, selectable > 1] + [True] * (len(MOVES) - 2))
 
 
 def retuned(
-    problem: Problem,
+    model: MixtureModel,
     tuning: Tuning,
-    path: np.ndarray,
-    tally: np.ndarray,
+    draws: np.ndarray,
+    acceptance_counts: np.ndarray,
     states: list[State],
     rank: int | str | None,
 ) -> Tuning:
-    """From the later part of a stage's `path`, and the `states` at its end."""
-    path = path[len(path) // 3 :]
-    thetas = thetas_of(problem, path)
-    tuning = replace(
-        tuning,
-        sigma2=float(np.median(path[:, :, problem.design.shape[1]])),
-        table=_table(problem, tuning.table, thetas, tally),
-    )
-    witnesses = witnesses_among(thetas, tuning.table.variances)
-    rates = np.quantile(thetas[:, :-2], 0.85, axis=0) + 0.1 * np.minimum(
-        thetas[:, :-2], 1 / tuning.table.variances
-    ).mean(axis=0)
-    rates += 1e-3 * _smooth_rates(problem)
-    tuning, responses = _with_sites(problem, tuning, states)
+    """From the later part of a stage's `draws`, and the `states` at its end."""
+    draws = draws[len(draws) // 3 :]
+    thetas = thetas_of(model, draws)
+    sigma2 = float(np.median(draws[:, :, model.design.shape[1]]))
+    table = _table(model, tuning.table, thetas, acceptance_counts)
+    tuning = replace(tuning, sigma2=sigma2, table=table)
+    pilot_draws = pilot_draws_among(thetas, table.variances)
+    rates = np.quantile(thetas[:, :-2], 0.85, axis=0)
+    rates += 0.1 * np.minimum(thetas[:, :-2], 1 / table.variances).mean(axis=0)
+    rates += 1e-3 * _smooth_rates(model)
+    tuning, responses = _with_sites(model, tuning, states)
     if rank is not None:
-        weights, now = row_weights(problem, tuning, states[0]), len(tuning.model_knots)
+        weights, now = row_weights(model, tuning, states[0]), len(tuning.model_knots)
         # Early on, the roughest draws are those of a chain that has yet to drop an exposure.
-        tried = witnesses[:-3:2] if len(path) < _SETTLED_LENGTH else witnesses[1::2]
-        knots = _model_knots(problem, rates, tried, weights, rank, now)
+        tried = pilot_draws[:-3:2] if len(draws) < _SETTLED_LENGTH else pilot_draws[1::2]
+        knots = _model_knots(model, rates, tried, weights, rank, now)
         tuning = replace(tuning, model_knots=knots)
     busy = _unsettled(thetas) + int((thetas[:, :-2] > 0).sum()) // len(thetas) // 2 + 2
-    refused = is_often_refused(tally)
-    return with_surrogate(problem, tuning, rates, witnesses, responses, busy, refused)
+    refused = is_often_refused(acceptance_counts)
+    return with_surrogate(model, tuning, rates, pilot_draws, responses, busy, refused)
 
 
-def thetas_of(problem: Problem, path: np.ndarray) -> np.ndarray:
-    first, size = problem.design.shape[1] + 1, problem.points.shape[1] + 2
-    return path[:, :, first : first + size].reshape(-1, size)
+def thetas_of(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
+    first, size = model.design.shape[1] + 1, model.points.shape[1] + 2
+    return draws[:, :, first : first + size].reshape(-1, size)
 
 
-def _with_sites(problem: Problem, tuning: Tuning, states: list[State]) -> tuple[Tuning, Responses]:
+def _with_sites(
+    model: MixtureModel, tuning: Tuning, states: list[State]
+) -> tuple[Tuning, Responses]:
     """Also responses like those that the surrogate will meet."""
     first, sites = states[0], NO_SITES
     # Under sites lambda_id is held, and only at low rank has it cheap steps of its own.
-    if not problem.is_gaussian and (len(tuning.model_knots) or not problem.has_clusters):
+    if not model.is_gaussian and (len(tuning.model_knots) or not model.has_clusters):
         count = -(-_PREDICTORS // len(states))
-        draws = [draw for state in states for draw in predictors(problem, tuning, state, count)]
-        sites = fitted_sites(problem, draws, first.theta[-1])
-    responses = problem.responses(first.latent)
+        draws = [draw for state in states for draw in predictors(model, tuning, state, count)]
+        sites = fitted_sites(model, draws, first.theta[-1])
+    responses = model.responses(first.latent)
     if len(sites.weights):
-        responses = StandIn(problem, sites, first.theta[-1], draws[0]).responses
+        responses = GaussianApproximation(model, sites, first.theta[-1], draws[0]).responses
     return replace(tuning, sites=sites), responses
 
 
-def row_weights(problem: Problem, tuning: Tuning, state: State) -> np.ndarray:
+def row_weights(model: MixtureModel, tuning: Tuning, state: State) -> np.ndarray:
     """The precision of each row's noise, relative to sigma2."""
     weights = tuning.sites.weights
-    return weights if len(weights) else problem.responses(state.latent).roots ** 2
+    return weights if len(weights) else model.responses(state.latent).roots ** 2
 
 
 def _unsettled(thetas: np.ndarray) -> int:
@@ -136,13 +135,14 @@ def _unsettled(thetas: np.ndarray) -> int:
     return int(np.sum((inclusion > 0.02) & (inclusion < 0.98)))
 
 
-def is_often_refused(tally: np.ndarray) -> bool:
+def is_often_refused(acceptance_counts: np.ndarray) -> bool:
     """Whether the surrogate led chains to places where the exact likelihood would not follow."""
-    return bool(tally[CORRECTIONS, 1] < 0.6 * tally[CORRECTIONS, 0])
+    tried, accepted = acceptance_counts[CORRECTIONS]
+    return bool(accepted < 0.6 * tried)
 
 
 def _table(
-    problem: Problem, table: ProposalTable, thetas: np.ndarray, tally: np.ndarray
+    model: MixtureModel, table: ProposalTable, thetas: np.ndarray, acceptance_counts: np.ndarray
 ) -> ProposalTable:
     used, logs = thetas > 0, np.log(np.where(thetas > 0, thetas, 1))
     counts = used.sum(axis=0)
@@ -150,34 +150,31 @@ def _table(
     gaps = (logs - centre) * used / np.sqrt(counts + 1)
     covariance = gaps.T @ gaps
     variances = 0.1 * np.diag(covariance) + np.diag(table.covariance) / (counts + 1)
-    rates = (tally[: len(MOVES), 1] + 0.5) / (tally[: len(MOVES), 0] + 3)
+    tried, accepted = acceptance_counts[: len(MOVES)].T
+    rates = (accepted + 0.5) / (tried + 3)
     # Moves that are seldom accepted give way, and a redraw that works is worth several steps.
     shares = _USUAL_SHARES * np.clip(rates / 0.2, 0.12, 1)
     shares[-1] += 3 * rates[-1] / (1 + _unsettled(thetas))
-    return table._replace(
-        move_shares=_usable(shares, problem),
-        centre=centre,
-        covariance=covariance + np.diag(variances),
-    )
+    covariance += np.diag(variances)
+    return table._replace(move_shares=_usable(shares, model), centre=centre, covariance=covariance)
 
 
-def witnesses_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def pilot_draws_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Draws to test an approximation on, most of them from among those with the roughest h."""
     order = np.argsort(thetas[:, -2] * np.minimum(thetas[:, :-2] * variances, 1).sum(axis=1) ** 2)
-    return thetas[order[(np.linspace(0.03, 0.93, _WITNESSES) ** 0.4 * len(order)).astype(int)]]
+    return thetas[order[(np.linspace(0.03, 0.93, _PILOT_DRAWS) ** 0.4 * len(order)).astype(int)]]
 
 
 def rank_errors(
-    problem: Problem, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
+    model: MixtureModel, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """(thetas, knots): what `RANK_ERROR_BOUND` bounds, for the first 1, 2, ... knots."""
-    return np.array(
-        [t[-2] * Features(knots, t[:-2]).missed(problem.points, weights) for t in thetas]
-    )
+    """What `RANK_ERROR_BOUND` bounds, on average over `thetas`, for the first 1, 2, ... knots."""
+    errors = [t[-2] * KnotCovariance(knots, t[:-2]).missed(model.points, weights) for t in thetas]
+    return np.mean(errors, axis=0)
 
 
 def _model_knots(
-    problem: Problem,
+    model: MixtureModel,
     rates: np.ndarray,
     thetas: np.ndarray,
     weights: np.ndarray,
@@ -186,11 +183,11 @@ def _model_knots(
 ) -> np.ndarray:
     if rank != "auto":
         count = min(int(rank), 2 * max(now, _FIRST_RANK) + int(rank) // 2)
-        return spread_knots(problem.points, rates, count)
-    knots = choose_knots(problem.points, rates, min(2 * now + 32, MOST_RANK))
+        return spread_knots(model.points, rates, count)
+    knots = choose_knots(model.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
-    enough = rank_errors(problem, knots, thetas, weights).mean(axis=0) < 0.5 * RANK_ERROR_BOUND
+    enough = rank_errors(model, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
     count = int(enough.argmax()) + 1 if enough.any() else 2 * len(knots)
     # A short stage can miss the roughest h, so the rank falls only by steps.
     count = min(max(count, _LEAST_RANK, 3 * now // 5), 2 * now + 32, MOST_RANK)
-    return knots[:count] if count <= len(knots) else spread_knots(problem.points, rates, count)
+    return knots[:count] if count <= len(knots) else spread_knots(model.points, rates, count)

@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.spike_slab import log_prior
-from covey.models.mixture.marginal import Marginal
-from covey.models.mixture.problem import Problem
+from covey.models.mixture.metropolis import factorise, marginal_of
+from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.state import State, Tuning
-from covey.models.mixture.walker import factorise
 from covey.runtime.workers import Workers
 
 # Each is r times the exposure's variance.
@@ -18,10 +17,12 @@ _ROUGHNESS = (2.0, 15.0)
 _LEAST_GAIN = 2.0
 
 
-def scouted(problem: Problem, tuning: Tuning, states: list[State], workers: Workers) -> list[State]:
+def initialised(
+    model: MixtureModel, tuning: Tuning, states: list[State], workers: Workers
+) -> list[State]:
     """The same states; or, if a rough effect fits better than the first of them, all with it."""
-    first, groups = states[0], problem.prior.group_of
-    responses, thetas = problem.responses(first.latent), [first.theta]
+    first, groups = states[0], model.prior.group_of
+    responses, thetas = model.responses(first.latent), [first.theta]
     for exposure, roughness in itertools.product(range(len(groups)), _ROUGHNESS):
         theta = first.theta.copy()
         theta[:-2] *= (groups != groups[exposure]) | (groups < 0)
@@ -30,9 +31,8 @@ def scouted(problem: Problem, tuning: Tuning, states: list[State], workers: Work
 
     def log_density(theta: np.ndarray) -> float:
         with contextlib.suppress(np.linalg.LinAlgError):
-            factor = factorise(problem, tuning, theta, responses)
-            marginal = Marginal(problem, theta, factor.gram(), factor.log_det, tuning.sigma2)
-            return marginal.integrated + log_prior(problem.prior, theta)
+            marginal = marginal_of(model, tuning, factorise(model, tuning, theta, responses))
+            return marginal.integrated + log_prior(model.prior, theta)
         return -np.inf
 
     values = np.array(list(workers.map(log_density, thetas)))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.gp.dense import MOST_DENSE_ROWS, squared_distances
-from covey.gp.knots import Features
 from covey.runtime.workers import slices
 
 # As a share of the largest squared distance, what rounding can leave between identical rows.
@@ -20,7 +19,7 @@ _REACH = 1.7
 
 
 @dataclass(frozen=True)
-class Places:
+class Locations:
     """With `knots`, h is the process as far as its values at those determine it."""
 
     points: np.ndarray
@@ -39,11 +38,10 @@ class Places:
         points, nearest, largest = self.points, [], 0.0
         probes = self._probes()
         for block in slices(len(probes), max(1, _VALUES_PER_BLOCK // len(points))):
-            squares = (
-                self.squares[block]
-                if self.knots is None
-                else squared_distances(probes[block], points)
-            )
+            if self.knots is None:
+                squares = self.squares[block]
+            else:
+                squares = squared_distances(probes[block], points)
             largest = max(largest, squares.max())
             distinct = squares > _SAME_ROW * largest
             nearest.append(squares.min(axis=1, where=distinct, initial=largest))
@@ -55,10 +53,6 @@ class Places:
         if self.knots is None:
             return 0.0
         return _REACH * math.sqrt(squared_distances(self._probes(), self.knots).min(axis=1).mean())
-
-    def features(self, rate: float) -> Features:
-        assert self.knots is not None
-        return Features(self.knots, np.full(self.points.shape[1], rate))
 
     def _probes(self) -> np.ndarray:
         """All the rows, or an even sample from the most outlying to the most central."""

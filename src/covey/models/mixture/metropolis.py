@@ -8,66 +8,59 @@ import numpy as np
 from covey.compiled.kernels import padded
 from covey.compiled.spike_slab import MOVES, proposal_loop
 from covey.compiled.surrogate import Surrogate, surrogate_loop
-from covey.models.mixture.factors import DenseFactor, Factor, LowRankFactor
+from covey.gp.cholesky import DenseFactor, Factor, LowRankFactor, Predictor, Responses
 from covey.models.mixture.marginal import Marginal
-from covey.models.mixture.problem import Predictor, Problem, Responses
+from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.sketch import Sketch
 from covey.models.mixture.state import Tuning
 
-# A tally has a row for each move, then these, and counts attempts and acceptances.
+# Acceptance counts have a row for each move, then these, of attempts and acceptances.
 CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
 
 
-def factorise(problem: Problem, tuning: Tuning, theta: np.ndarray, responses: Responses) -> Factor:
+def factorise(
+    model: MixtureModel, tuning: Tuning, theta: np.ndarray, responses: Responses
+) -> Factor:
     if len(tuning.model_knots):
-        return LowRankFactor(problem, theta, responses, tuning.model_knots)
-    return DenseFactor(problem, theta, responses)
+        return LowRankFactor(model, theta, responses, tuning.model_knots, lean=model.is_gaussian)
+    return DenseFactor(model, theta, responses)
+
+
+def marginal_of(model: MixtureModel, tuning: Tuning, factor: Factor) -> Marginal:
+    return Marginal(model, factor.theta, factor.gram(), factor.log_det, tuning.sigma2)
 
 
 def surrogate_of(
-    problem: Problem, knots: np.ndarray, responses: Responses, sigma2: float, held: float = 0.0
+    model: MixtureModel, knots: np.ndarray, responses: Responses, sigma2: float, held: float = 0.0
 ) -> Surrogate:
-    fixed = padded(np.vstack([problem.design.T * responses.roots / sigma2**0.5, responses.scaled]))
+    fixed = padded(np.vstack([model.design.T * responses.roots / sigma2**0.5, responses.scaled]))
     features = np.vstack([np.zeros((len(knots), fixed.shape[1])), fixed])
-    arrays = (
-        padded(problem.points.T),
-        padded(responses.roots),
-        knots.copy(),
-        padded(knots.T),
-        features,
-    )
-    return Surrogate(
-        *arrays,
-        fixed @ fixed.T,
-        problem.starts.copy(),
-        problem.noise_given(sigma2),
-        len(problem.y),
-        held,
-        problem.widening,
-    )
+    arrays = padded(model.points.T), padded(responses.roots), knots.copy(), padded(knots.T)
+    gram, starts, noise = fixed @ fixed.T, model.starts.copy(), model.noise_given(sigma2)
+    return Surrogate(*arrays, features, gram, starts, noise, len(model.y), held, model.widening)
 
 
 def skeleton_of(
-    problem: Problem, tuning: Tuning, cluster_variance: float, responses: Responses
+    model: MixtureModel, tuning: Tuning, cluster_variance: float, responses: Responses
 ) -> LowRankFactor:
     theta = np.append(tuning.sketch_rates, [1, cluster_variance])
-    return LowRankFactor(problem, theta, responses, tuning.surrogate_knots, lean=True)
+    return LowRankFactor(model, theta, responses, tuning.surrogate_knots, lean=True)
 
 
-class Walker:
+class CollapsedMetropolis:
     """At low rank lambda_id has cheap steps of its own, so the other moves hold it."""
 
     def __init__(
         self,
-        problem: Problem,
+        model: MixtureModel,
         tuning: Tuning,
         factor: Factor,
         sigma2: float,
-        tally: np.ndarray,
-        pulse: Callable[[], None],
+        acceptance_counts: np.ndarray,
+        check_stop: Callable[[], None],
     ) -> None:
-        self.problem, self.tuning, self.sigma2 = problem, tuning, sigma2
-        self._tally, self._pulse = tally, pulse
+        self.model, self.tuning, self.sigma2 = model, tuning, sigma2
+        self._counts, self._check_stop = acceptance_counts, check_stop
         self._skeleton: LowRankFactor | None = None
         self.take(factor)
 
@@ -76,11 +69,11 @@ class Walker:
         return self.factor.theta
 
     def take(self, factor: Factor) -> None:
-        self.factor, self.marginal = factor, self._marginal(factor)
+        self.factor, self.marginal = factor, marginal_of(self.model, self.tuning, factor)
 
     def follow(self, theta: np.ndarray, responses: Responses) -> None:
         """Go to this theta and these responses, redoing no more than has changed."""
-        self._pulse()
+        self._check_stop()
         factor = self.factor
         if np.array_equal(responses.roots, factor.responses.roots):
             if np.array_equal(theta, self.theta):
@@ -89,7 +82,7 @@ class Walker:
                 return self.take(factor.with_response(responses).with_variances(theta))
         else:
             self._skeleton = None
-        return self.take(factorise(self.problem, self.tuning, theta, responses))
+        return self.take(factorise(self.model, self.tuning, theta, responses))
 
     def draw_predictor(self, rng: np.random.Generator) -> Predictor:
         """For a sigma2 of 1."""
@@ -107,15 +100,15 @@ class Walker:
 
     def exact_step(self, rng: np.random.Generator) -> None:
         (theta, held), found = self._movable(), np.zeros(2)
-        proposal_loop()(self.problem.prior, self.tuning.table, theta, rng, found)
+        proposal_loop()(self.model.prior, self.tuning.table, theta, rng, found)
         theta[-1] += held
         if found[1] > -np.inf:
             self._offer(theta, found[1], int(found[0]), rng)
 
     def step_cluster_variance(self, rng: np.random.Generator) -> None:
-        theta, (shape, rate) = self.theta.copy(), self.problem.prior.gammas[1]
+        theta, (shape, rate) = self.theta.copy(), self.model.prior.gammas[1]
         # Given latent values, it is known more closely than its posterior's spread says.
-        size = 2.2 if self.problem.is_gaussian else 1.2
+        size = 2.2 if self.model.is_gaussian else 1.2
         step = rng.normal(0, size * self.tuning.table.covariance[-1, -1] ** 0.5)
         theta[-1] *= math.exp(step)
         log_ratio = shape * step - rate * (theta[-1] - self.theta[-1])
@@ -123,14 +116,9 @@ class Walker:
 
     def step_sigma2(self, rng: np.random.Generator) -> None:
         """Redrawing alone could stick where a tight prior conflicts with the data."""
-        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.problem.y) ** 0.5))
+        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.model.y) ** 0.5))
         change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
         self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
-
-    def _marginal(self, factor: Factor) -> Marginal:
-        return Marginal(
-            self.problem, factor.theta, factor.gram(), factor.log_det, self.tuning.sigma2
-        )
 
     def _movable(self) -> tuple[np.ndarray, float]:
         """A copy of theta, with a 0 for a lambda_id that is held; and that, or 0."""
@@ -140,38 +128,38 @@ class Walker:
     def _offer(
         self, theta: np.ndarray, log_ratio: float, row: int, rng: np.random.Generator
     ) -> None:
-        self._pulse()
+        self._check_stop()
         factor = self.factor
         try:
             if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
                 factor = factor.with_variances(theta)
             else:
-                factor = factorise(self.problem, self.tuning, theta, factor.responses)
-            marginal = self._marginal(factor)
+                factor = factorise(self.model, self.tuning, theta, factor.responses)
+            marginal = marginal_of(self.model, self.tuning, factor)
             sigma2 = marginal.draw_sigma2(rng)
             log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
         except np.linalg.LinAlgError:
             log_ratio = math.nan
         accepted = log_ratio > -rng.standard_exponential()
-        self._tally[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
+        self._counts[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
         if accepted:
             self.factor, self.marginal, self.sigma2 = factor, marginal, sigma2
 
     def _knots_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
-        problem, tuning, values = self.problem, self.tuning, np.zeros(2)
+        model, tuning, values = self.model, self.tuning, np.zeros(2)
         knots, responses = tuning.surrogate_knots, self.factor.responses
-        data = surrogate_of(problem, knots, responses, tuning.sigma2, held)
+        data = surrogate_of(model, knots, responses, tuning.sigma2, held)
         surrogate_loop()(
-            data, problem.prior, tuning.table, theta, tuning.steps, rng, values, self._tally
+            data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts
         )
         return values[1] - values[0]
 
     def _sketch_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
         tuning, responses, skeleton = self.tuning, self.factor.responses, self._skeleton
         if skeleton is None:
-            skeleton = skeleton_of(self.problem, tuning, held, responses)
+            skeleton = skeleton_of(self.model, tuning, held, responses)
         if skeleton.responses is not responses:
             skeleton = skeleton.with_response(responses)
         self._skeleton = skeleton.with_variances(np.append(skeleton.theta[:-1], held))
-        sketch = Sketch(self._skeleton, tuning.model_knots, tuning.sigma2)
-        return sketch.walk(theta, tuning.table, tuning.steps, rng, self._tally)
+        sketch = Sketch(self.model, self._skeleton, tuning.model_knots, tuning.sigma2)
+        return sketch.walk(theta, tuning.table, tuning.steps, rng, self._counts)

@@ -1,5 +1,6 @@
 """The covariance V = 1 / weights + lambda K + lambda_id B at one theta, factorised.
 
+theta is a rate for each column of the points, then lambda and lambda_id. B marks shared clusters.
 Both forms give `log_det` of the weighted V, and the Gram matrix of [design, response] under the
 inverse of V. A matrix that is not numerically positive definite raises LinAlgError.
 """
@@ -7,28 +8,56 @@ inverse of V. A matrix that is not numerically positive definite raises LinAlgEr
 import copy
 import functools
 import math
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
 
 from covey.compiled.kernels import kernel
-from covey.gp.knots import Features
-from covey.models.mixture.problem import Predictor, Problem, Responses
+from covey.gp.covariance import KnotCovariance
 from covey.runtime.workers import slices
 
 # Added to K's diagonal, so that a draw from the prior can be made by Cholesky.
 _NUGGET = 1e-10
 _CLUSTERS_PER_BLOCK = 512
 
+# A draw's design @ b + h at each row, and its clusters' intercepts.
+Predictor = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Rows sorted by cluster. `starts` has each cluster's first row and then the end, or just 0."""
+
+    points: np.ndarray
+    design: np.ndarray
+    starts: np.ndarray
+
+    @property
+    def has_clusters(self) -> bool:
+        return len(self.starts) > 1
+
+    @functools.cached_property
+    def clusters(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+@dataclass(frozen=True)
+class Responses:
+    """Gaussian observations, real or latent: each row's root precision, and its value times it."""
+
+    roots: np.ndarray
+    scaled: np.ndarray
+
 
 class DenseFactor:
-    def __init__(self, problem: Problem, theta: np.ndarray, responses: Responses) -> None:
-        self.problem, self.theta, self.responses = problem, theta, responses
+    def __init__(self, inputs: Inputs, theta: np.ndarray, responses: Responses) -> None:
+        self.inputs, self.theta, self.responses = inputs, theta, responses
         roots = responses.roots
-        matrix = kernel(problem.points, problem.points, theta[:-2], theta[-2] * roots)
-        if problem.has_clusters:
-            matrix += np.equal.outer(problem.clusters, problem.clusters) * (theta[-1] * roots)
+        matrix = kernel(inputs.points, inputs.points, theta[:-2], theta[-2] * roots)
+        if inputs.has_clusters:
+            matrix += np.equal.outer(inputs.clusters, inputs.clusters) * (theta[-1] * roots)
         if (roots != 1).any():
             matrix *= roots[:, None]
         np.einsum("ii->i", matrix)[:] += 1 + _NUGGET * theta[-2] * roots**2
@@ -44,14 +73,22 @@ class DenseFactor:
 
     @functools.cached_property
     def _design(self) -> np.ndarray:
-        return self.whiten(self.responses.roots[:, None] * self.problem.design)
+        return self.whiten(self.responses.roots[:, None] * self.inputs.design)
 
     def gram(self) -> np.ndarray:
         both = np.column_stack([self._design, self.whiten(self.responses.scaled)])
         return both.T @ both
 
     def residuals(self, b: np.ndarray) -> np.ndarray:
-        return self.responses.scaled - self.responses.roots * (self.problem.design @ b)
+        return self.responses.scaled - self.responses.roots * (self.inputs.design @ b)
+
+    def known(self, b: np.ndarray) -> np.ndarray:
+        """What the responses say of h, for `features`."""
+        return math.sqrt(self.theta[-2]) * self.whiten(self.residuals(b))
+
+    def features(self, points: np.ndarray) -> np.ndarray:
+        scales = math.sqrt(self.theta[-2]) * self.responses.roots
+        return self.whiten(kernel(points, self.inputs.points, self.theta[:-2], scales).T)
 
     def with_response(self, responses: Responses) -> Self:
         """For other values with the same weights."""
@@ -61,22 +98,18 @@ class DenseFactor:
 
     @functools.cached_property
     def _prior_root(self) -> np.ndarray:
-        correlation = kernel(self.problem.points, self.problem.points, self.theta[:-2])
+        correlation = kernel(self.inputs.points, self.inputs.points, self.theta[:-2])
         np.einsum("ii->i", correlation)[:] += _NUGGET
         return math.sqrt(self.theta[-2]) * np.linalg.cholesky(correlation.T)
 
     def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:
         """By correcting a draw from the prior, for a sigma2 of 1. Here h includes u."""
-        problem, roots = self.problem, self.responses.roots
-        effects, noise = (
-            self._prior_root @ rng.standard_normal(len(roots)),
-            rng.standard_normal(len(roots)),
-        )
-        if problem.has_clusters:
-            effects += (
-                math.sqrt(self.theta[-1])
-                * rng.standard_normal(len(problem.starts))[problem.clusters]
-            )
+        inputs, roots = self.inputs, self.responses.roots
+        effects = self._prior_root @ rng.standard_normal(len(roots))
+        noise = rng.standard_normal(len(roots))
+        if inputs.has_clusters:
+            intercepts = math.sqrt(self.theta[-1]) * rng.standard_normal(len(inputs.starts))
+            effects += intercepts[inputs.clusters]
         noise += self.solve(self.residuals(b) - roots * effects - noise)
         return (self.responses.scaled - noise) / np.where(roots > 0, roots, 1), np.zeros(0)
 
@@ -98,45 +131,41 @@ def eliminated(
 class LowRankFactor:
     """K is F'F, for features F with a row for each knot. No n x n matrix is formed.
 
-    Draws of a binary model's predictor need F again, so it is kept, unless the factor is `lean`.
+    Draws of the predictor need F again, so it is kept, unless the factor is `lean`.
     """
 
     def __init__(
         self,
-        problem: Problem,
+        inputs: Inputs,
         theta: np.ndarray,
         responses: Responses,
         knots: np.ndarray,
         lean: bool = False,
     ) -> None:
-        self.problem, self.responses, self.features = (
-            problem,
-            responses,
-            Features(knots, theta[:-2]),
-        )
-        roots, own, size = responses.roots, len(knots), len(knots) + problem.design.shape[1] + 1
+        self.inputs, self.responses = inputs, responses
+        self.covariance = KnotCovariance(knots, theta[:-2])
+        roots, own, size = responses.roots, len(knots), len(knots) + inputs.design.shape[1] + 1
         self._kept: list[tuple[slice, np.ndarray]] = []
-        self._moments, sums = np.zeros((size, size)), np.zeros((len(problem.starts) - 1, size))
-        for block in self.features.blocks(len(roots)):
-            values = self.features(problem.points[block], roots[block])
-            fixed = np.column_stack(
-                [roots[block, None] * problem.design[block], responses.scaled[block]]
-            )
+        self._moments, sums = np.zeros((size, size)), np.zeros((len(inputs.starts) - 1, size))
+        for block in self.covariance.blocks(len(roots)):
+            values = self.covariance.features(inputs.points[block], roots[block])
+            design = roots[block, None] * inputs.design[block]
+            fixed = np.column_stack([design, responses.scaled[block]])
             self._moments[:own, :own] += values @ values.T
             self._moments[:own, own:] += values @ fixed
             self._moments[own:, own:] += fixed.T @ fixed
-            if problem.has_clusters:
-                clusters = problem.clusters[block]
+            if inputs.has_clusters:
+                clusters = inputs.clusters[block]
                 entries = roots[block], (clusters - clusters[0], np.arange(len(clusters)))
                 members, rows = sparse.csr_array(entries), slice(clusters[0], clusters[-1] + 1)
                 sums[rows] += np.hstack([members @ values.T, members @ fixed])
-            if not (lean or problem.is_gaussian):
+            if not lean:
                 self._kept.append((block, values))
         self._moments[own:, :own] = self._moments[:own, own:].T
         # By cluster. Only the response's sums ever change, so copies share the others.
         self._sums, self._response_sums = sums[:, :-1], sums[:, -1]
         self._removed: np.ndarray = np.zeros((size, size))
-        self._cluster_weights = np.bincount(problem.clusters, roots[: len(problem.clusters)] ** 2)
+        self._cluster_weights = np.bincount(inputs.clusters, roots[: len(inputs.clusters)] ** 2)
         self._eliminate(theta)
 
     def _eliminate(self, theta: np.ndarray, same_clusters: bool = False) -> None:
@@ -153,7 +182,7 @@ class LowRankFactor:
 
     def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the Gram matrix of the features and [design, response], given only the clusters."""
-        own, moments = len(self.features.knots), self._moments - self._removed
+        own, moments = len(self.covariance.knots), self._moments - self._removed
         return moments[:own, :own], moments[:own, own:], moments[own:, own:]
 
     def gram(self) -> np.ndarray:
@@ -166,21 +195,19 @@ class LowRankFactor:
         return other
 
     def with_response(self, responses: Responses) -> Self:
-        other, problem, scaled = copy.copy(self), self.problem, responses.scaled
+        other, inputs, scaled = copy.copy(self), self.inputs, responses.scaled
         other.responses, other._moments = responses, self._moments.copy()
+        covariance, weighted = self.covariance, responses.roots * scaled
         if self._kept:
             on_features = sum(values @ scaled[block] for block, values in self._kept)
         else:
-            features, weighted = self.features, responses.roots * scaled
-            blocks = features.blocks(len(scaled))
-            on_knots = sum(features.kernel(problem.points[b]) @ weighted[b] for b in blocks)
-            on_features = features.whitening @ on_knots
-        last = np.hstack(
-            [on_features, (responses.roots * scaled) @ problem.design, scaled @ scaled]
-        )
+            blocks = covariance.blocks(len(scaled))
+            on_knots = sum(covariance.kernel(inputs.points[b]) @ weighted[b] for b in blocks)
+            on_features = covariance.whitening @ on_knots
+        last = np.hstack([on_features, weighted @ inputs.design, scaled @ scaled])
         other._moments[-1] = other._moments[:, -1] = last
-        if problem.has_clusters:
-            other._response_sums = np.bincount(problem.clusters, responses.roots * scaled)
+        if inputs.has_clusters:
+            other._response_sums = np.bincount(inputs.clusters, weighted)
         other._eliminate(self.theta, same_clusters=True)
         return other
 
@@ -191,12 +218,12 @@ class LowRankFactor:
         return linalg.solve_triangular(self._lower, centre, trans=1, lower=True, check_finite=False)
 
     def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:
-        problem, roots, a = self.problem, self.responses.roots, self.draw_knots(b, 1.0, rng)
+        inputs, roots, a = self.inputs, self.responses.roots, self.draw_knots(b, 1.0, rng)
         h = np.concatenate([a @ values for _, values in self._kept]) / np.where(roots > 0, roots, 1)
-        predictor = problem.design @ b + h
-        if not problem.has_clusters:
+        predictor = inputs.design @ b + h
+        if not inputs.has_clusters:
             return predictor, np.zeros(0)
-        totals = np.bincount(problem.clusters, roots * (self.responses.scaled - roots * predictor))
+        totals = np.bincount(inputs.clusters, roots * (self.responses.scaled - roots * predictor))
         noise = np.sqrt(self._shrinkage) * rng.standard_normal(len(totals))
         return predictor, self._shrinkage * totals + noise
 

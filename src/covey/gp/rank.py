@@ -1,24 +1,20 @@
-"""A low-rank Gaussian process: the full one, as far as its values at some knots determine it."""
+"""How many knots a low-rank process may have, where they go, and the report of their error."""
 
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from covey.compiled.kernels import kernel
 from covey.errors import check_count
-from covey.runtime.workers import slices
+from covey.gp.covariance import JITTER
 
 MOST_RANK = 1000
 # Rows times knots, for a model that holds its features in memory.
 MOST_FEATURES = 250_000_000
 # The most that rank="auto" leaves out: h's missed variance, summed over rows, over the noise's.
 RANK_ERROR_BOUND = 1.0
-_JITTER = 1e-9
 # Knots are chosen among this many rows: the most outlying, which need them most, and a sample.
 _MOST_CANDIDATES = 8000
-_PANEL = 48
-_VALUES_PER_BLOCK = 2**18
 
 
 def checked_rank(rank: Any) -> int | str | None:
@@ -54,7 +50,7 @@ def choose_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarra
         )
         factor[done] = column / np.sqrt(left[chosen[-1]])
         left -= factor[done] ** 2
-        if left.max() < 0.1 * _JITTER:
+        if left.max() < 0.1 * JITTER:
             break
         chosen.append(int(left.argmax()))
     return points[chosen]
@@ -75,38 +71,3 @@ def spread_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarra
             break
         knots = choose_knots(points, rates * 2.0**doublings, count)
     return knots
-
-
-class Features:
-    """h(points) = features(points).T @ a, for a standard normal vector a with an entry per knot."""
-
-    def __init__(self, knots: np.ndarray, rates: np.ndarray) -> None:
-        self.knots, self.rates = knots, rates
-        self.root = np.linalg.cholesky(self.kernel(knots) + _JITTER * np.eye(len(knots)))
-        self.whitening = linalg.lapack.dtrtri(self.root, lower=1)[0]
-
-    def kernel(self, points: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
-        return kernel(self.knots, points, self.rates, factors)
-
-    def weights(self, at_knots: np.ndarray) -> np.ndarray:
-        """For rows of h at the knots, what multiplies `kernel` to give h elsewhere."""
-        return at_knots @ self.whitening.T @ self.whitening
-
-    def left(self, points: np.ndarray) -> np.ndarray:
-        """The share of each point's variance that the knots leave unexplained."""
-        return np.maximum(1 - np.square(self(points)).sum(axis=0), 0)
-
-    def __call__(self, points: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
-        """(knots, points). The whitening is triangular, so panels skip most of its zeros."""
-        values = self.kernel(points, factors)
-        for panel in slices(len(values), _PANEL)[::-1]:
-            values[panel] = self.whitening[panel, : panel.stop] @ values[: panel.stop]
-        return values
-
-    def blocks(self, rows: int) -> list[slice]:
-        return slices(rows, max(_VALUES_PER_BLOCK // len(self.knots), 512))
-
-    def missed(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The weighted sum of the variance that the first 1, 2, ... knots leave unexplained."""
-        explained = sum(np.square(self(points[b])) @ weights[b] for b in self.blocks(len(points)))
-        return np.maximum(weights.sum() - np.cumsum(explained), 0)

@@ -1,0 +1,100 @@
+"""h at the fitted rows, on average and at new points, from arrays of draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.gp.covariance import ExactCovariance, KnotCovariance, joint_draws, marginal_draws
+from covey.gp.dense import check_dense_size, correlations, squared_distances
+from covey.models.kmr.locations import Locations
+from covey.results.prediction import ByBlock
+from covey.runtime.seeds import generator
+from covey.runtime.workers import slices
+
+_VALUES_PER_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class KernelEffect:
+    """By draw: h's `values` at the rows, or at any knots; the phi they were drawn at; sigma2_h."""
+
+    locations: Locations
+    values: np.ndarray
+    phis: np.ndarray
+    variances: np.ndarray
+    seed: int
+
+    def nodes(self, chosen: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+        """For each phi at which h was drawn: 1 / phi^2, and which of `chosen` were drawn there."""
+        phis = self.phis[chosen]
+        for phi in np.unique(phis):
+            yield float(phi**-2), np.flatnonzero(phis == phi)
+
+    def fitted(self, chosen: np.ndarray) -> ByBlock:
+        points, knots, nodes = self.locations.points, self.locations.knots, []
+        if knots is None:
+            return lambda block: self.values[chosen, block]
+        for rate, members in self.nodes(chosen):
+            covariance = KnotCovariance(knots, rate)
+            nodes.append((members, covariance, covariance.weights(self.values[chosen[members]])))
+
+        def h(block: slice) -> np.ndarray:
+            values = np.empty((len(chosen), len(points[block])))
+            for members, covariance, weights in nodes:
+                values[members] = weights @ covariance.kernel(points[block])
+            return values
+
+        return h
+
+    def average(self, chosen: np.ndarray) -> ByBlock:
+        """Over the fitted rows: (chosen, 1), whatever the block."""
+        h, rows = self.fitted(chosen), len(self.locations.points)
+        blocks = slices(rows, max(1, _VALUES_PER_BLOCK // len(chosen)))
+        average = np.sum([h(block).sum(axis=1, keepdims=True) for block in blocks], 0) / rows
+        return lambda block: average
+
+    def at(
+        self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator | None
+    ) -> ByBlock:
+        """With `rng`, an exact h is drawn jointly, and what knots miss is drawn row by row."""
+        knots, sds = self.locations.knots, np.sqrt(self.variances[chosen, None])
+        # One normal for each draw serves every row, so no row's prediction depends on the others.
+        shared = sds * generator(self.seed, 0).standard_normal((len(chosen), 1))
+        nodes: list[tuple] = []
+        for rate, members in self.nodes(chosen):
+            values = self.values[chosen[members]]
+            if knots is None:
+                given = ExactCovariance(correlations(self.locations.squares, rate))
+                nodes.append((rate, members, given, given.whiten(values[:, given.pivots])))
+            else:
+                covariance = KnotCovariance(knots, rate)
+                nodes.append((rate, members, covariance, values @ covariance.whitening.T))
+
+        def through_knots(block: slice) -> np.ndarray:
+            values = np.empty((len(chosen), len(points[block])))
+            noise = shared if rng is None else sds * rng.standard_normal(values.shape)
+            for _, members, covariance, known in nodes:
+                features = covariance.features(points[block])
+                values[members] = marginal_draws(known, features, noise[members])
+            return values
+
+        def exact(block: slice) -> np.ndarray:
+            across = squared_distances(points[block], self.locations.points)
+            values = np.empty((len(chosen), len(across)))
+            for rate, members, given, known in nodes:
+                features = given.whiten(correlations(across[:, given.pivots], rate)).T
+                if rng is None:
+                    values[members] = marginal_draws(known, features, shared[members])
+                else:
+                    within = correlations(squared_distances(points, points), rate)
+                    values[members] = joint_draws(known, features, within, sds[members], rng)
+            return values
+
+        if knots is not None:
+            return through_knots
+        if rng is None:
+            return exact
+        check_dense_size(len(points), "Simulate the new rows in parts.")
+        joint = exact(slice(None))
+        return lambda block: joint[:, block]

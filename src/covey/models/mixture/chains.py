@@ -1,0 +1,223 @@
+"""The chains for one data set: their stage, their draws, and the decision of what to do next."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from covey.compiled.spike_slab import ProposalTable
+from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, error_notes
+from covey.models.mixture import tuning as warm_up
+from covey.models.mixture.chain import UNDER_SITES, no_counts
+from covey.models.mixture.initialisation import initialised
+from covey.models.mixture.metropolis import CORRECTIONS, FAILURES
+from covey.models.mixture.model import MixtureModel
+from covey.models.mixture.sites import Sites
+from covey.models.mixture.state import State, Tuning
+from covey.models.mixture.tuning import CHAINS_KEY, first_state, first_tuning, retuned
+from covey.runtime.workers import Workers
+from covey.sampling.convergence import Convergence
+from covey.sampling.diagnostics import Diagnostics, diagnose, mean_ess
+from covey.sampling.settings import MOST_STORED_VALUES
+from covey.storage.record import Record
+
+# Iterations of each chain. The last stage is repeated while the rank or the chains are unsettled.
+_WARM_UP = (10, 20, 40)
+_INITIALISATION_STAGE, _MOST_STAGES = 2, 7
+DRAWS_PER_ESS = 150
+# An exposure that is in less often than this is judged by its PIP alone.
+_RARELY_IN = 0.02
+SAMPLING, DONE = -1, -2
+
+
+@dataclass
+class Chains:
+    """`stage` counts warm-up's stages, and is then SAMPLING or DONE. `draws` are working ones."""
+
+    model: MixtureModel
+    ess: int
+    rank: int | str | None
+    tuning: Tuning
+    states: list[State]
+    stage: int = 0
+    target: int = _WARM_UP[0]
+    draws: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
+    acceptance_counts: np.ndarray = field(default_factory=no_counts)
+    may_discard: bool = True
+
+    @classmethod
+    def new(
+        cls, model: MixtureModel, ess: int, rank: Any, count: int, seed: int, number: int
+    ) -> "Chains":
+        shares = enumerate(np.linspace(0.9, 0.3, count))
+        states = [first_state(model, (seed, CHAINS_KEY, number, c), share) for c, share in shares]
+        return cls(model, ess, rank, first_tuning(model, rank), states)
+
+    def add(self, results: list[tuple[State, np.ndarray, np.ndarray]], workers: Workers) -> None:
+        """Take each chain's next iterations."""
+        states, segments, counts = zip(*results, strict=True)
+        self.states, added = list(states), np.stack(segments, axis=1)
+        self.draws = np.concatenate([self.draws, added]) if len(self.draws) else added
+        self.acceptance_counts = self.acceptance_counts + sum(counts)
+        if len(self.draws) == self.target:
+            self._judge(workers) if self.stage == SAMPLING else self._end_stage(workers)
+
+    def _end_stage(self, workers: Workers) -> None:
+        before, self.stage = self.tuning, self.stage + 1
+        self.tuning = retuned(
+            self.model, self.tuning, self.draws, self.acceptance_counts, self.states, self.rank
+        )
+        if self.stage == _INITIALISATION_STAGE:
+            self.states = initialised(self.model, self.tuning, self.states, workers)
+        self.target = _WARM_UP[min(self.stage, len(_WARM_UP) - 1)]
+        if self.stage >= len(_WARM_UP):
+            r_hat = self.convergence(workers).diagnostics.r_hat
+            has_grown = len(self.tuning.model_knots) > 1.25 * len(before.model_knots)
+            settled = not (r_hat > 1.6).any() and not has_grown
+            # A surrogate goes into the run only once it, or a coarser one, has proved itself.
+            refused = warm_up.is_often_refused(self.acceptance_counts)
+            proved = 0 if refused else len(before.surrogate_knots)
+            knots = len(self.tuning.surrogate_knots)
+            settled = settled and (knots == 0 or 0 < proved <= 1.5 * knots)
+            if settled or self.stage == _MOST_STAGES:
+                self.stage = SAMPLING
+                self.target = max(math.ceil(1.5 * self.ess / len(self.states)), 50)
+        self.draws, self.acceptance_counts = self.draws[:0], 0 * self.acceptance_counts
+
+    def _judge(self, workers: Workers) -> None:
+        found, made = self.convergence(workers), self.states[0].count
+        most = min(DRAWS_PER_ESS * max(self.ess, 400), MOST_STORED_VALUES // self.draws.shape[2])
+        spent = made * len(self.states) / most
+        may_grow = self.rank == "auto" and len(self.tuning.model_knots) < MOST_RANK
+        if may_grow and self.may_discard and spent < 0.5 and self.rank_error() > RANK_ERROR_BOUND:
+            # The run has found a rougher h than warm-up did, so it becomes warm-up's last stage.
+            self.stage = _MOST_STAGES - 1
+            self._end_stage(workers)
+            return
+        if found.is_reached or spent >= 1 or spent > max(0.2, 5 * found.share_of_ess):
+            self.stage = DONE
+            return
+        growth = np.clip(1.05 / found.share_of_ess, 1.2, 2.5)
+        affordable = len(self.draws) + math.ceil(made / spent - made)
+        self.target = min(math.ceil(growth * self.target), affordable)
+        if found.is_drifting and self.may_discard:
+            self.draws = self.draws[len(self.draws) // 2 :]
+
+    def rank_error(self) -> float:
+        model, tuning = self.model, self.tuning
+        thetas = warm_up.thetas_of(model, self.draws)
+        thetas = warm_up.pilot_draws_among(thetas, tuning.table.variances)
+        weights = warm_up.row_weights(model, tuning, self.states[0])
+        return float(warm_up.rank_errors(model, tuning.model_knots, thetas, weights)[-1])
+
+    def convergence(self, workers: Workers) -> Convergence:
+        """Of the reported parameters, and then of each exposure's inclusion."""
+        reported = reported_draws(self.model, self.draws)
+        included = reported[:, :, -self.model.points.shape[1] :] > 0
+        found, pips = diagnose(reported, workers), included.mean(axis=(0, 1))
+        skipped = np.where(pips < _RARELY_IN, np.nan, 1)
+        skipped = np.append(np.ones(reported.shape[2] - len(pips)), skipped)
+        # As the ESS that gives a PIP of one half the same Monte Carlo error.
+        sizes = mean_ess(included) * 0.25 / np.where(pips % 1 > 0, pips * (1 - pips), np.nan)
+        others = found.tail_ess, found.r_hat, found.drift
+        columns = (np.append(values * skipped, np.nan * pips) for values in others)
+        return Convergence(Diagnostics(np.append(found.ess * skipped, sizes), *columns), self.ess)
+
+    @property
+    def acceptance(self) -> float:
+        counts, corrected = self.acceptance_counts, len(self.tuning.surrogate_knots) > 0
+        tried, accepted = counts[CORRECTIONS] if corrected else counts[:CORRECTIONS].sum(axis=0)
+        moves, kept = counts[UNDER_SITES]
+        return float(accepted / max(tried, 1) * (kept / moves if moves else 1))
+
+    def packed(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """All but the model and the draws, for a checkpoint or a saved fit."""
+        tuning, first = self.tuning, self.states[0]
+        header = {
+            name: getattr(self, name) for name in ("ess", "rank", "stage", "target", "may_discard")
+        }
+        header |= {
+            "steps": tuning.steps,
+            "sigma2": tuning.sigma2,
+            "key": list(first.key[:-1]),
+            "count": first.count,
+        }
+        arrays = tuning.table._asdict() | {"tally": self.acceptance_counts}
+        arrays |= {"surrogate_knots": tuning.surrogate_knots, "model_knots": tuning.model_knots}
+        arrays |= {"site_centre": tuning.sites.centre, "site_weights": tuning.sites.weights}
+        arrays["sketch_rates"] = tuning.sketch_rates
+        for name in ("theta", "sigma2", "latent"):
+            arrays[f"last_{name}"] = np.array([getattr(state, name) for state in self.states])
+        return header, arrays
+
+    @classmethod
+    def unpacked(
+        cls,
+        model: MixtureModel,
+        header: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        draws: np.ndarray,
+    ) -> "Chains":
+        table = ProposalTable(*(np.array(arrays[name]) for name in ProposalTable._fields))
+        tuning = Tuning(
+            table,
+            arrays["surrogate_knots"],
+            arrays["sketch_rates"],
+            arrays["model_knots"],
+            header["steps"],
+            header["sigma2"],
+            Sites(arrays["site_centre"], arrays["site_weights"]),
+        )
+        last = zip(arrays["last_theta"], arrays["last_sigma2"], arrays["last_latent"], strict=True)
+        states = [
+            State(*values, (*header["key"], chain), header["count"])
+            for chain, values in enumerate(last)
+        ]
+        chains = cls(
+            model,
+            header["ess"],
+            header["rank"],
+            tuning,
+            states,
+            draws=draws,
+            acceptance_counts=arrays["tally"],
+        )
+        return replace(
+            chains,
+            stage=header["stage"],
+            target=header["target"],
+            may_discard=header["may_discard"],
+        )
+
+
+def reported_draws(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
+    """The coefficients, sigma2, lambda, lambda_id and r, where they apply, in the user's units."""
+    width, exposures, units = model.design.shape[1], model.points.shape[1], model.units
+    beta, sigma2, rates, variances, _ = np.split(draws, np.cumsum([width, 1, exposures, 2]), axis=2)
+    parts = [beta] + [sigma2 * units.outcome**2] * model.is_gaussian
+    parts += [variances[:, :, : 1 + model.has_clusters], rates / units.exposures**2]
+    return np.concatenate(parts, axis=2)
+
+
+def record_of(
+    chains: Chains,
+    names: list[str],
+    options: dict[str, Any],
+    earlier: dict[str, np.ndarray],
+    workers: Workers,
+) -> Record:
+    """A draw has the reported parameters, then the working ones. Arrays join the `earlier`."""
+    model, (header, arrays) = chains.model, chains.packed()
+    notes, error = [], None
+    if failures := int(chains.acceptance_counts[FAILURES, 0]):
+        notes.append(f"{failures:,} proposals were rejected for a numerically singular covariance.")
+    if len(chains.tuning.model_knots):
+        error = chains.rank_error()
+        notes += error_notes(error)
+    options = options | {"job": header, "seed": header["key"][0], "part": header["key"][-1]}
+    options |= {"notes": notes, "rank_error": error, "move": chains.tuning.move}
+    options |= {"acceptance_rate": chains.acceptance, "outcome_unit": model.units.outcome}
+    arrays = earlier | arrays | {"exposure_units": model.units.exposures}
+    draws = np.concatenate([reported_draws(model, chains.draws), chains.draws], axis=2)
+    return Record("mixture", draws, len(draws), names, chains.convergence(workers), options, arrays)
