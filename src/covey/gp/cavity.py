@@ -30,11 +30,11 @@ def cavities(
     duals = np.linalg.solve(np.eye(len(covariance)) + weights[:, None] * covariance, units)
     lines = covariance @ duals
     duals, lines = duals / lines[own], lines / lines[own]
-    prior_bend = (duals * lines).sum(axis=0)
+    prior_curvature = (duals * lines).sum(axis=0)
     lines[own] = 0
-    bend = precisions[:, None] * prior_bend + curvatures @ lines**2
+    total = precisions[:, None] * prior_curvature + curvatures @ lines**2
     slope = slopes @ lines - precisions[:, None] * (latent @ duals)
-    return slope / bend, 1 / bend
+    return slope / total, 1 / total
 
 
 def log_density_under_normal(outcome: Outcome, means: np.ndarray, sds: np.ndarray) -> np.ndarray:

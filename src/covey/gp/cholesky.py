@@ -135,12 +135,7 @@ class LowRankFactor:
     """
 
     def __init__(
-        self,
-        inputs: Inputs,
-        theta: np.ndarray,
-        responses: Responses,
-        knots: np.ndarray,
-        lean: bool = False,
+        self, inputs: Inputs, theta: np.ndarray, responses: Responses, knots: np.ndarray, lean: bool
     ) -> None:
         self.inputs, self.responses = inputs, responses
         self.covariance = KnotCovariance(knots, theta[:-2])

@@ -44,11 +44,9 @@ def choose_knots(points: np.ndarray, rates: np.ndarray, count: int) -> np.ndarra
     factor, left = np.empty((count, len(points))), np.ones(len(points))
     chosen = [int((np.square(points - points.mean(axis=0)) @ rates).argmin())]
     for done in range(count - 1):
-        column = (
-            kernel(points[chosen[-1:]], points, rates)[0]
-            - factor[:done, chosen[-1]] @ factor[:done]
-        )
-        factor[done] = column / np.sqrt(left[chosen[-1]])
+        last = chosen[-1]
+        column = kernel(points[[last]], points, rates)[0] - factor[:done, last] @ factor[:done]
+        factor[done] = column / np.sqrt(left[last])
         left -= factor[done] ** 2
         if left.max() < 0.1 * JITTER:
             break

@@ -79,11 +79,8 @@ def as_matrix(z: Any, index: pd.Index, names: Sequence[str] = ()) -> tuple[np.nd
         matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or len(matrix) != len(index) or not matrix.size:
         raise ValueError(f"Z has the shape {matrix.shape}, but the data have {len(index):,} rows.")
-    if (
-        isinstance(z, pd.DataFrame | pd.Series)
-        and not z.index.equals(index)
-        and set(z.index) == set(index)
-    ):
+    has_index = isinstance(z, pd.DataFrame | pd.Series)
+    if has_index and not z.index.equals(index) and set(z.index) == set(index):
         raise ValueError(
             "Z has the data's index in another order. Put its rows in the data's order, or pass "
             "Z.to_numpy() if they are so already."

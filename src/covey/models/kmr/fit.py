@@ -134,10 +134,8 @@ class KmrFit(RegressionFit):
             h = self._pooled_h(KernelEffect.fitted, chosen)
             centre = self._pooled_h(KernelEffect.average, chosen)(slice(None)) if centred else 0
             blocks = self._blocks(self.n_rows, len(chosen))
-            found = list(
-                workers.map(lambda rows: interval_values(h(rows) - centre, level, tables), blocks)
-            )
-        return interval_table(np.concatenate(found), self._index)
+            found = workers.map(lambda b: interval_values(h(b) - centre, level, tables), blocks)
+            return interval_table(np.concatenate(list(found)), self._index)
 
     @property
     def _has_nugget(self) -> bool:

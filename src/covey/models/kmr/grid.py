@@ -88,11 +88,10 @@ def build_grid(model: Kmr, ess: int, workers: Workers) -> PhiGrid:
     places, step, count = np.linspace(0, 1, 5), 0.25, 0
     while True:
         wanted = [place for place in places if place not in made]
-        guesses = [
-            made[min(made, key=lambda at: abs(at - place))].fitted if made else guess
-            for place in wanted
-        ]
-        tasks = [(low + length * at, near, best) for at, near in zip(wanted, guesses, strict=True)]
+        tasks = []
+        for place in wanted:
+            near = made[min(made, key=lambda at: abs(at - place))].fitted if made else guess
+            tasks.append((low + length * place, near, best))
         nodes = workers.map(lambda task: Node(model, *task), tasks)
         for place, node in zip(wanted, nodes, strict=True):
             made[place], count = node, count + 1

@@ -40,9 +40,8 @@ class Node:
 
     def expectation(self, of: Callable[[Patch], np.ndarray]) -> float:
         """Of something that is given for each patch's cells, by log sigma2_h and nugget."""
-        return sum(
-            float((np.exp(p.log_masses - self.log_mass) * of(p)).sum()) for p in self.patches
-        )
+        terms = (np.exp(patch.log_masses - self.log_mass) * of(patch) for patch in self.patches)
+        return sum(float(term.sum()) for term in terms)
 
     def _search(self, bands: Bands, guess: Fitted, best: float) -> list[Patch]:
         """Climb from the guess's band to the best one, and spread while there is mass."""
@@ -91,9 +90,8 @@ def _wanted(made: dict[int, Patch], best: float) -> Iterator[int]:
     if side := int(profile.argmax() == len(profile) - 1) - int(profile.argmax() == 0):
         # Still rising: try the top of the parabola, unless a band in that direction was worse.
         if not any((number - top) * side > 0 for number in made):
-            quadratic, slope, _ = np.polyfit(
-                np.linspace(-0.5, 0.5, len(profile)) * side, profile, 2
-            )
+            offsets = np.linspace(-0.5, 0.5, len(profile)) * side
+            quadratic, slope, _ = np.polyfit(offsets, profile, 2)
             steps = slope / max(-2 * quadratic, abs(slope) / _MOST_BANDS_AT_A_STEP, 1e-9)
             yield top + side * max(round(steps), 1)
         yield top + side

@@ -112,9 +112,8 @@ class Patch:
         at_levels = likelihoods + prior.log_density(middles[:, None], levels)
         self.profile = np.logaddexp.reduce(at_levels, axis=0)
         bests = bounds.argmax(axis=1) + len(anchors) * np.arange(len(levels))
-        self.mismatches = np.array(
-            [self.mismatch(floored(self.fitted.curvatures[at]), at) for at in bests]
-        )
+        curvatures = self.fitted.curvatures
+        self.mismatches = np.array([self.mismatch(floored(curvatures[at]), at) for at in bests])
         self.hopes = self.profile + self.mismatches
         # A bound falls short by about half the variance of its log weights.
         self.log_masses += band.interpolation @ np.minimum(self.mismatches, 2) / 2

@@ -31,15 +31,9 @@ class _Chain:
     def __init__(
         self, model: MixtureModel, tuning: Tuning, state: State, check_stop: Callable[[], None]
     ) -> None:
-        self.model, self.tuning, self.check_stop, self.latent = (
-            model,
-            tuning,
-            check_stop,
-            state.latent,
-        )
-        self.acceptance_counts = no_counts()
-        responses = model.responses(self.latent)
-        self.metropolis = self._metropolis(state.theta, state.sigma2, responses)
+        self.model, self.tuning, self.check_stop = model, tuning, check_stop
+        self.latent, self.acceptance_counts = state.latent, no_counts()
+        self.metropolis = self._metropolis(state.theta, state.sigma2, model.responses(self.latent))
         self._under_sites: CollapsedMetropolis | None = None
 
     def _metropolis(

@@ -1,21 +1,20 @@
 """The chains for one data set: their stage, their draws, and the decision of what to do next."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from covey.compiled.spike_slab import ProposalTable
 from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, error_notes
-from covey.models.mixture import tuning as warm_up
 from covey.models.mixture.chain import UNDER_SITES, no_counts
 from covey.models.mixture.initialisation import initialised
-from covey.models.mixture.metropolis import CORRECTIONS, FAILURES
+from covey.models.mixture.metropolis import CORRECTIONS, FAILURES, is_often_refused
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.sites import Sites
 from covey.models.mixture.state import State, Tuning
-from covey.models.mixture.tuning import CHAINS_KEY, first_state, first_tuning, retuned
+from covey.models.mixture.tuning import first_state, first_tuning, rank_error, retuned
 from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import Diagnostics, diagnose, mean_ess
@@ -28,7 +27,9 @@ _INITIALISATION_STAGE, _MOST_STAGES = 2, 7
 DRAWS_PER_ESS = 150
 # An exposure that is in less often than this is judged by its PIP alone.
 _RARELY_IN = 0.02
+_CHAINS_KEY = 7
 SAMPLING, DONE = -1, -2
+_SAVED_FIELDS = ("ess", "rank", "stage", "target", "may_discard")
 
 
 @dataclass
@@ -50,8 +51,8 @@ class Chains:
     def new(
         cls, model: MixtureModel, ess: int, rank: Any, count: int, seed: int, number: int
     ) -> "Chains":
-        shares = enumerate(np.linspace(0.9, 0.3, count))
-        states = [first_state(model, (seed, CHAINS_KEY, number, c), share) for c, share in shares]
+        key, shares = (seed, _CHAINS_KEY, number), np.linspace(0.9, 0.3, count)
+        states = [first_state(model, (*key, chain), share) for chain, share in enumerate(shares)]
         return cls(model, ess, rank, first_tuning(model, rank), states)
 
     def add(self, results: list[tuple[State, np.ndarray, np.ndarray]], workers: Workers) -> None:
@@ -76,8 +77,7 @@ class Chains:
             has_grown = len(self.tuning.model_knots) > 1.25 * len(before.model_knots)
             settled = not (r_hat > 1.6).any() and not has_grown
             # A surrogate goes into the run only once it, or a coarser one, has proved itself.
-            refused = warm_up.is_often_refused(self.acceptance_counts)
-            proved = 0 if refused else len(before.surrogate_knots)
+            proved = 0 if is_often_refused(self.acceptance_counts) else len(before.surrogate_knots)
             knots = len(self.tuning.surrogate_knots)
             settled = settled and (knots == 0 or 0 < proved <= 1.5 * knots)
             if settled or self.stage == _MOST_STAGES:
@@ -105,11 +105,7 @@ class Chains:
             self.draws = self.draws[len(self.draws) // 2 :]
 
     def rank_error(self) -> float:
-        model, tuning = self.model, self.tuning
-        thetas = warm_up.thetas_of(model, self.draws)
-        thetas = warm_up.pilot_draws_among(thetas, tuning.table.variances)
-        weights = warm_up.row_weights(model, tuning, self.states[0])
-        return float(warm_up.rank_errors(model, tuning.model_knots, thetas, weights)[-1])
+        return rank_error(self.model, self.tuning, self.draws, self.states[0])
 
     def convergence(self, workers: Workers) -> Convergence:
         """Of the reported parameters, and then of each exposure's inclusion."""
@@ -134,15 +130,9 @@ class Chains:
     def packed(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """All but the model and the draws, for a checkpoint or a saved fit."""
         tuning, first = self.tuning, self.states[0]
-        header = {
-            name: getattr(self, name) for name in ("ess", "rank", "stage", "target", "may_discard")
-        }
-        header |= {
-            "steps": tuning.steps,
-            "sigma2": tuning.sigma2,
-            "key": list(first.key[:-1]),
-            "count": first.count,
-        }
+        header = {name: getattr(self, name) for name in _SAVED_FIELDS}
+        header |= {"steps": tuning.steps, "sigma2": tuning.sigma2}
+        header |= {"key": list(first.key[:-1]), "count": first.count}
         arrays = tuning.table._asdict() | {"tally": self.acceptance_counts}
         arrays |= {"surrogate_knots": tuning.surrogate_knots, "model_knots": tuning.model_knots}
         arrays |= {"site_centre": tuning.sites.centre, "site_weights": tuning.sites.weights}
@@ -160,35 +150,16 @@ class Chains:
         draws: np.ndarray,
     ) -> "Chains":
         table = ProposalTable(*(np.array(arrays[name]) for name in ProposalTable._fields))
-        tuning = Tuning(
-            table,
-            arrays["surrogate_knots"],
-            arrays["sketch_rates"],
-            arrays["model_knots"],
-            header["steps"],
-            header["sigma2"],
-            Sites(arrays["site_centre"], arrays["site_weights"]),
-        )
+        knots, rates = arrays["surrogate_knots"], arrays["sketch_rates"]
+        model_knots = arrays["model_knots"]
+        sites = Sites(arrays["site_centre"], arrays["site_weights"])
+        tuning = Tuning(table, knots, rates, model_knots, header["steps"], header["sigma2"], sites)
         last = zip(arrays["last_theta"], arrays["last_sigma2"], arrays["last_latent"], strict=True)
-        states = [
-            State(*values, (*header["key"], chain), header["count"])
-            for chain, values in enumerate(last)
-        ]
-        chains = cls(
-            model,
-            header["ess"],
-            header["rank"],
-            tuning,
-            states,
-            draws=draws,
-            acceptance_counts=arrays["tally"],
-        )
-        return replace(
-            chains,
-            stage=header["stage"],
-            target=header["target"],
-            may_discard=header["may_discard"],
-        )
+        key, count = header["key"], header["count"]
+        states = [State(*values, (*key, chain), count) for chain, values in enumerate(last)]
+        fields = {name: header[name] for name in _SAVED_FIELDS}
+        fields |= {"draws": draws, "acceptance_counts": arrays["tally"]}
+        return cls(model, tuning=tuning, states=states, **fields)
 
 
 def reported_draws(model: MixtureModel, draws: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Exposure profiles at the data's quantiles, and draws of h between them."""
+"""Exposure profiles at the data's quantiles, and draws of h or of the risk between them."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, check_number, listed, warn
 from covey.models.mixture.priors import check_exposures
@@ -17,6 +18,9 @@ SCALES = ("link", "difference", "ratio")
 MOST_PROFILES = 5000
 # Each draw costs a factorisation, and further noise from it almost nothing.
 _SAMPLES_PER_DRAW = 8
+_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
+_RISK_NODES = 25
+_BINS = 400
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,7 @@ class Contrasts:
         """Draws of each exposure's change, with the rest at each of the quantiles `others`."""
         if np.shape(change) != (2,):
             raise ValueError("change must be a pair of quantiles, such as (0.25, 0.75).")
-        ends = [
-            (self.quantile("", int(q > min(change))), self.quantile("change", q)) for q in change
-        ]
-        low, high = (np.where(self.is_binary, *end) for end in ends)
+        low, high = (self._end_of_change(q, q > min(change)) for q in change)
         pairs = [(self.at("quantiles", q), place) for place in places for q in others]
         highs = [moved(base, place, high[place]) for base, place in pairs]
         draws = self.between(highs, [moved(base, place, low[place]) for base, place in pairs])
@@ -104,6 +105,10 @@ class Contrasts:
             draws[:, np.isin([place for _, place in pairs], tied)] = np.nan
             self.warn_of_ties(tied, "change")
         return draws
+
+    def _end_of_change(self, level: float, is_upper: bool) -> np.ndarray:
+        of_binary = self.quantile("", int(is_upper))
+        return np.where(self.is_binary, of_binary, self.quantile("change", level))
 
     def warn_of_ties(self, places: Sequence[int], argument: str) -> None:
         """A profile against itself would read as no effect, with no doubt."""
@@ -127,9 +132,8 @@ class Contrasts:
             given = pd.DataFrame(dict(given), index=[0] if is_one else None)
         profiles = np.tile(self.middle, (len(given), 1))
         for name in check_exposures(argument, given.columns, self.names):
-            profiles[:, self.names.index(name)] = values = pd.to_numeric(
-                given[name], errors="coerce"
-            )
+            values = pd.to_numeric(given[name], errors="coerce")
+            profiles[:, self.names.index(name)] = values
             if not np.isfinite(values).all():
                 raise ValueError(f"{argument} must give a finite number for {name!r}.")
         return profiles, given.index
@@ -156,3 +160,29 @@ def quantile_list(quantiles: Any) -> list[float]:
     if not np.size(quantiles):
         raise ValueError("quantiles must not be empty.")
     return np.ravel(quantiles).tolist()
+
+
+def average_risk(link: str, eta: np.ndarray, variance: float, h: np.ndarray) -> np.ndarray:
+    """Over the rows' `eta` without h, and any random intercept of this variance.
+
+    It is smooth in h, so a few values of h give all the others.
+    """
+    # Rows are binned, with each shared between its two nearest nodes so as to keep their mean.
+    nodes, step = np.linspace(eta.min(), eta.max() + 1e-9, _BINS, retstep=True)
+    lower, part = np.divmod((eta - nodes[0]) / step, 1)
+    bins = np.append(lower, lower + 1).astype(int)
+    weights = np.bincount(bins, np.append(1 - part, part), _BINS)[:_BINS]
+
+    def log_risk(shifts: np.ndarray) -> np.ndarray:
+        predictors = shifts[:, None] + nodes
+        if link == "probit":
+            risks = special.ndtr(predictors / np.sqrt(1 + variance))
+        elif variance:
+            at_points = special.expit(predictors[..., None] + variance**0.5 * _POINTS)
+            risks = at_points @ _WEIGHTS / _WEIGHTS.sum()
+        else:
+            risks = special.expit(predictors)
+        return np.log(np.maximum(risks @ weights / len(eta), 1e-300))
+
+    domain = [h.min(), h.max() + 1e-6]
+    return np.exp(np.polynomial.Chebyshev.interpolate(log_risk, _RISK_NODES, domain)(h))

@@ -101,9 +101,8 @@ def kmr_mixture(
         "standardize": bool(standardize),
     }
     options["group_names"] = None if groups is None else [str(name) for name in groups]
-    options["mixture_prior"] = prior_fields(
-        prior_override, exposures, is_gaussian, bool(id), bool(members)
-    )
+    mixture_prior = prior_fields(prior_override, exposures, is_gaussian, bool(id), bool(members))
+    options["mixture_prior"] = mixture_prior
     names = ["sigma2"] * is_gaussian + ["lambda"] + ["lambda_id"] * bool(id)
     names += [f"r[{name}]" for name in exposures]
     runtime = Runtime(threads, progress)
@@ -139,20 +138,12 @@ def kmr_mixture(
             options["widening"] = points.var(axis=0).tolist()
         fields, arrays = regression_fields(design, family, qr, prior)
         options |= fields
-        models = [
-            model_of(part, outcome_of(part, family), prior, options, units)
-            for part in design.parts()
-        ]
+        models = [model_of(p, outcome_of(p, family), prior, options, units) for p in design.parts()]
         runs = saved and saved.runs(models)
-        runs = runs or [
-            Chains.new(model, ess, rank, chains, seed, n) for n, model in enumerate(models)
-        ]
+        runs = runs or [Chains.new(m, ess, rank, chains, seed, n) for n, m in enumerate(models)]
         run_chains(runs, executor, saved, workers)
-        tuning = runs[0].tuning
-        workers.progress.say(
-            f"Move: {tuning.steps} steps an iteration, on "
-            f"{len(tuning.surrogate_knots) or 'no'} surrogate knots."
-        )
+        steps, knots = runs[0].tuning.steps, len(runs[0].tuning.surrogate_knots) or "no"
+        workers.progress.say(f"Move: {steps} steps an iteration, on {knots} surrogate knots.")
         records = [record_of(run, design.names + names, options, arrays, workers) for run in runs]
     fit = MixtureFit(pooled(records, design), runtime, design=design)
     warn_unless_converged(fit)
@@ -164,9 +155,8 @@ def _check_options(id: Any, chains: int, executor: Any) -> None:
         raise TypeError("id must be the name of a column of the data.")
     if chains > _MOST_CHAINS:
         raise ValueError(f"chains must be at most {_MOST_CHAINS}, not {chains}.")
-    if executor is not None and (
-        hasattr(executor, "get_executor") or not hasattr(executor, "submit")
-    ):
+    is_executor = hasattr(executor, "submit") and not hasattr(executor, "get_executor")
+    if executor is not None and not is_executor:
         raise TypeError(
             "executor must be a concurrent.futures executor. For Dask, pass client.get_executor()."
         )
@@ -174,9 +164,8 @@ def _check_options(id: Any, chains: int, executor: Any) -> None:
 
 def _check_size(rows: int, width: int, rank: Any, is_gaussian: bool, settings: Settings) -> None:
     if rank is None:
-        check_dense_size(
-            rows, "Pass rank='auto' for a low-rank approximation with a measured error."
-        )
+        advice = "Pass rank='auto' for a low-rank approximation with a measured error."
+        check_dense_size(rows, advice)
     elif not is_gaussian and rows * (MOST_RANK // 4 if rank == "auto" else rank) > MOST_FEATURES:
         raise ValueError(
             f"For binary outcomes, rows x rank is limited to {MOST_FEATURES:,}. Give a lower rank."

@@ -13,13 +13,12 @@ import scipy
 from covey.errors import NotEstimableWarning, check_count, listed, warn
 from covey.gp.dense import check_dense_size
 from covey.gp.rank import describe_rank
-from covey.models.mixture import loo, plots
+from covey.models.mixture import contrasts, loo, plots
 from covey.models.mixture.chains import SAMPLING, Chains, record_of
 from covey.models.mixture.contrasts import MOST_PROFILES, Contrasts, moved, quantile_list
 from covey.models.mixture.inputs import exposure_matrix, model_of
 from covey.models.mixture.model import Units
 from covey.models.mixture.priors import describe
-from covey.models.mixture.risks import average_risk
 from covey.models.mixture.running import run_chains
 from covey.models.mixture.surface import Surface
 from covey.results.extending import extension_settings
@@ -117,9 +116,8 @@ class MixtureFit(RegressionFit):
         places, quantiles = on.places("exposures", exposures), quantile_list(quantiles)
         if exposures is None:
             places = [place for place in places if not on.is_binary[place]] or places
-        profiles = [
-            moved(on.middle, places, on.quantile("quantiles", q)[places]) for q in quantiles
-        ]
+        doses = [on.quantile("quantiles", q)[places] for q in quantiles]
+        profiles = [moved(on.middle, places, dose) for dose in doses]
         base = moved(on.middle, places, on.quantile("reference", reference)[places])
         draws = on.between(profiles, base)
         tied = np.equal(profiles, base).all(axis=1) & ~np.isclose(quantiles, reference)
@@ -218,10 +216,8 @@ class MixtureFit(RegressionFit):
             raise ValueError(
                 "a and b must be two exposures, not named like the table's other columns."
             )
-        base, levels = (
-            on.at("others", others),
-            None if quantiles is None else quantile_list(quantiles),
-        )
+        base = on.at("others", others)
+        levels = None if quantiles is None else quantile_list(quantiles)
         if levels is not None and on.is_binary[places[1]]:
             levels = [0.0, 1.0]
         firsts = on.grid(places[0], points)
@@ -263,20 +259,14 @@ class MixtureFit(RegressionFit):
         for part in self._parts:
             record, reached = part._record, part._record.convergence
             draws = record.draws[:, :, len(record.names) :]
-            chains = Chains.unpacked(
-                part._surface.model, part._options["job"], record.arrays, draws
-            )
+            run = Chains.unpacked(part._surface.model, part._options["job"], record.arrays, draws)
             target = math.ceil(len(draws) * np.clip(wanted / reached.ess_reached, 1.02, 3))
-            runs.append(
-                replace(chains, ess=wanted, stage=SAMPLING, target=target, may_discard=False)
-            )
+            runs.append(replace(run, ess=wanted, stage=SAMPLING, target=target, may_discard=False))
 
         def records(workers: Workers) -> list[Record]:
             run_chains(runs, executor, None, workers)
             old = self._record
-            return [
-                record_of(chains, old.names, old.options, old.arrays, workers) for chains in runs
-            ]
+            return [record_of(run, old.names, old.options, old.arrays, workers) for run in runs]
 
         return self._continued(records, threads, progress)
 
@@ -299,7 +289,7 @@ class MixtureFit(RegressionFit):
             offset = 0 if design.offset is None else design.offset
             eta = design.matrix @ draw[: len(design.names)] + offset
             variance = draw[self._record.names.index("lambda_id")] if self._options["id"] else 0.0
-            return average_risk(self.family.link, eta, variance, h)
+            return contrasts.average_risk(self.family.link, eta, variance, h)
 
         names, chosen = self._options["exposures"], self._usual_draws()
         tables, to_risk = self._tables_of(chosen), risk if self.family.name == "binomial" else None

@@ -28,13 +28,12 @@ def pointwise(
         return values
     b, sigma2, theta, _ = map(np.array, zip(*map(surface.parts, chosen), strict=True))
     sigma2, clusters = sigma2[:, None] * units.outcome**2, len(model.starts) - 1
+    variances = sigma2 * theta[:, -1:]
     for part in slices(clusters, max(1, _ROWS_PER_BLOCK * clusters // rows)):
         block = slice(model.starts[part.start], model.starts[part.stop])
         eta = surface.sample(model.points[block] * units.exposures, chosen, Workers(), fitted=True)
         eta += (model.shift[block] + b @ model.design[block].T) * units.outcome
-        logs = _clustered(
-            outcome[block], eta, sigma2, sigma2 * theta[:, -1:], model.clusters[block]
-        )
+        logs = _clustered(outcome[block], eta, sigma2, variances, model.clusters[block])
         values[model.order[block]] = smoothed(logs, efficiency)
         workers.progress.update("Leaving rows out", block.stop / rows)
     return values

@@ -18,6 +18,12 @@ from covey.models.mixture.state import Tuning
 CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
 
 
+def is_often_refused(acceptance_counts: np.ndarray) -> bool:
+    """Whether the surrogate led chains to places where the exact likelihood would not follow."""
+    tried, accepted = acceptance_counts[CORRECTIONS]
+    return bool(accepted < 0.6 * tried)
+
+
 def factorise(
     model: MixtureModel, tuning: Tuning, theta: np.ndarray, responses: Responses
 ) -> Factor:
@@ -149,9 +155,8 @@ class CollapsedMetropolis:
         model, tuning, values = self.model, self.tuning, np.zeros(2)
         knots, responses = tuning.surrogate_knots, self.factor.responses
         data = surrogate_of(model, knots, responses, tuning.sigma2, held)
-        surrogate_loop()(
-            data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts
-        )
+        walk = surrogate_loop()
+        walk(data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts)
         return values[1] - values[0]
 
     def _sketch_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:

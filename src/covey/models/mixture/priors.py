@@ -69,9 +69,8 @@ def selection_groups(exposures: Sequence[str], varsel: Any, groups: Any) -> list
     is_flag = isinstance(varsel, bool | np.bool_)
     if not (is_flag or isinstance(varsel, str) or np.iterable(varsel)):
         raise TypeError(f"varsel must be True, False or a list of exposures, not {varsel!r}.")
-    chosen = (
-        list(exposures) * bool(varsel) if is_flag else check_exposures("varsel", varsel, exposures)
-    )
+    names = list(exposures) * bool(varsel) if is_flag else varsel
+    chosen = check_exposures("varsel", names, exposures)
     if groups is None:
         return [[name] for name in exposures if name in chosen]
     if not isinstance(groups, Mapping):

@@ -54,25 +54,23 @@ def run_chains(
 
 
 def _submit(chains: Chains, executor: Any, check_stop: Callable[[], None] | None) -> list[Any]:
+    model, tuning = chains.model, chains.tuning
     # A short first segment gives an early estimate of the time.
     work = _WORK_PER_SEGMENT * (1 if len(chains.draws) else 0.25)
     # A segment starts by making its sketch, which costs several iterations.
-    least = 16 if chains.tuning.move == "sketch" else 2
-    length = work / iteration_cost(chains.model, chains.tuning)
+    least = 16 if tuning.move == "sketch" else 2
+    length = work / iteration_cost(model, tuning)
     length = int(np.clip(length, least, chains.target - len(chains.draws)))
-    model, tuning = chains.model, chains.tuning
     return [executor.submit(advance, model, tuning, s, length, check_stop) for s in chains.states]
 
 
 def _show_progress(runs: Sequence[Chains], workers: Workers) -> None:
     """Warm-up's share is of the whole run as first foreseen, so that its estimate is of that."""
-    if any(chains.stage >= 0 for chains in runs):
+    if any(run.stage >= 0 for run in runs):
         counts = np.array([run.states[0].count for run in runs])
         done = counts / (counts + [3 * run.ess / len(run.states) for run in runs])
         workers.progress.update("Warming up", float(done.mean()))
     else:
-        done = np.array(
-            [len(run.draws) / run.target if run.stage == SAMPLING else 1 for run in runs]
-        )
+        shares = [len(run.draws) / run.target if run.stage == SAMPLING else 1 for run in runs]
         note = f"acceptance {runs[0].acceptance:.2f}"
-        workers.progress.update("Sampling", float(done.mean()), note)
+        workers.progress.update("Sampling", float(np.mean(shares)), note)

@@ -71,11 +71,8 @@ def with_surrogate(
     if len(np.unique(thetas[:, :-2], axis=0)) < _LEAST_PILOT_DRAWS:
         return direct
     arguments = model, direct, rates, thetas, responses
-    return (
-        _with_sketch(*arguments, least * was_sketch)
-        or _with_knots(*arguments, least * (not was_sketch))
-        or direct
-    )
+    sketched = _with_sketch(*arguments, least * was_sketch)
+    return sketched or _with_knots(*arguments, least * (not was_sketch)) or direct
 
 
 def _exact_values(

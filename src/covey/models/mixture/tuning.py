@@ -9,7 +9,7 @@ from covey.gp.cholesky import Responses
 from covey.gp.covariance import KnotCovariance
 from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, choose_knots, spread_knots
 from covey.models.mixture.chain import draw_latent, predictors
-from covey.models.mixture.metropolis import CORRECTIONS
+from covey.models.mixture.metropolis import is_often_refused
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.priors import slab_quantiles
 from covey.models.mixture.sites import NO_SITES, GaussianApproximation, fitted_sites
@@ -17,7 +17,6 @@ from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.surrogates import with_surrogate
 from covey.runtime.seeds import generator
 
-CHAINS_KEY = 7
 _FIRST_RANK, _LEAST_RANK = 48, 32
 _PILOT_DRAWS = 12
 _PREDICTORS = 20
@@ -82,17 +81,17 @@ def retuned(
 ) -> Tuning:
     """From the later part of a stage's `draws`, and the `states` at its end."""
     draws = draws[len(draws) // 3 :]
-    thetas = thetas_of(model, draws)
+    thetas = _thetas_of(model, draws)
     sigma2 = float(np.median(draws[:, :, model.design.shape[1]]))
     table = _table(model, tuning.table, thetas, acceptance_counts)
     tuning = replace(tuning, sigma2=sigma2, table=table)
-    pilot_draws = pilot_draws_among(thetas, table.variances)
+    pilot_draws = _pilot_draws_among(thetas, table.variances)
     rates = np.quantile(thetas[:, :-2], 0.85, axis=0)
     rates += 0.1 * np.minimum(thetas[:, :-2], 1 / table.variances).mean(axis=0)
     rates += 1e-3 * _smooth_rates(model)
     tuning, responses = _with_sites(model, tuning, states)
     if rank is not None:
-        weights, now = row_weights(model, tuning, states[0]), len(tuning.model_knots)
+        weights, now = _row_weights(model, tuning, states[0]), len(tuning.model_knots)
         # Early on, the roughest draws are those of a chain that has yet to drop an exposure.
         tried = pilot_draws[:-3:2] if len(draws) < _SETTLED_LENGTH else pilot_draws[1::2]
         knots = _model_knots(model, rates, tried, weights, rank, now)
@@ -102,7 +101,7 @@ def retuned(
     return with_surrogate(model, tuning, rates, pilot_draws, responses, busy, refused)
 
 
-def thetas_of(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
+def _thetas_of(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
     first, size = model.design.shape[1] + 1, model.points.shape[1] + 2
     return draws[:, :, first : first + size].reshape(-1, size)
 
@@ -123,7 +122,7 @@ def _with_sites(
     return replace(tuning, sites=sites), responses
 
 
-def row_weights(model: MixtureModel, tuning: Tuning, state: State) -> np.ndarray:
+def _row_weights(model: MixtureModel, tuning: Tuning, state: State) -> np.ndarray:
     """The precision of each row's noise, relative to sigma2."""
     weights = tuning.sites.weights
     return weights if len(weights) else model.responses(state.latent).roots ** 2
@@ -133,12 +132,6 @@ def _unsettled(thetas: np.ndarray) -> int:
     """How many exposures come and go."""
     inclusion = (thetas[:, :-2] > 0).mean(axis=0)
     return int(np.sum((inclusion > 0.02) & (inclusion < 0.98)))
-
-
-def is_often_refused(acceptance_counts: np.ndarray) -> bool:
-    """Whether the surrogate led chains to places where the exact likelihood would not follow."""
-    tried, accepted = acceptance_counts[CORRECTIONS]
-    return bool(accepted < 0.6 * tried)
 
 
 def _table(
@@ -159,13 +152,19 @@ def _table(
     return table._replace(move_shares=_usable(shares, model), centre=centre, covariance=covariance)
 
 
-def pilot_draws_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _pilot_draws_among(thetas: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Draws to test an approximation on, most of them from among those with the roughest h."""
     order = np.argsort(thetas[:, -2] * np.minimum(thetas[:, :-2] * variances, 1).sum(axis=1) ** 2)
     return thetas[order[(np.linspace(0.03, 0.93, _PILOT_DRAWS) ** 0.4 * len(order)).astype(int)]]
 
 
-def rank_errors(
+def rank_error(model: MixtureModel, tuning: Tuning, draws: np.ndarray, state: State) -> float:
+    thetas = _pilot_draws_among(_thetas_of(model, draws), tuning.table.variances)
+    weights = _row_weights(model, tuning, state)
+    return float(_rank_errors(model, tuning.model_knots, thetas, weights)[-1])
+
+
+def _rank_errors(
     model: MixtureModel, knots: np.ndarray, thetas: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """What `RANK_ERROR_BOUND` bounds, on average over `thetas`, for the first 1, 2, ... knots."""
@@ -186,7 +185,7 @@ def _model_knots(
         return spread_knots(model.points, rates, count)
     knots = choose_knots(model.points, rates, min(2 * now + 32, MOST_RANK))
     # With a margin, since the draws that follow are not those that it is measured on.
-    enough = rank_errors(model, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
+    enough = _rank_errors(model, knots, thetas, weights) < 0.5 * RANK_ERROR_BOUND
     count = int(enough.argmax()) + 1 if enough.any() else 2 * len(knots)
     # A short stage can miss the roughest h, so the rank falls only by steps.
     count = min(max(count, _LEAST_RANK, 3 * now // 5), 2 * now + 32, MOST_RANK)
