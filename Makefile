@@ -2,7 +2,7 @@ PYTHON ?= python3
 CUDA ?= cuda12
 BIN := .venv/bin
 
-.PHONY: demo test lint calibrate oldest wheel pictures benchmark gpu
+.PHONY: demo test lint docs calibrate oldest wheel pictures benchmark gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/health_insurance.py
@@ -26,6 +26,12 @@ wheel: .venv/has-dev
 	$(PYTHON) -m venv .venv-wheel
 	.venv-wheel/bin/python -m pip install --quiet dist/*.whl
 	.venv-wheel/bin/python -I tests/installed.py
+
+# From scratch, since Sphinx checks the links of only the pages that it reads again.
+docs: .venv/has-docs
+	rm -rf build/docs build/doctrees docs/reference
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/docs
+	@echo "Open build/docs/index.html"
 
 pictures: .venv/has-dev
 	$(BIN)/python docs/pictures.py

@@ -43,9 +43,10 @@ def test_the_recipe_for_rstanarms_prior_is_that_of_centred_predictors():
     np.testing.assert_allclose(ours.std(axis=0), centred["sd"], rtol=0.06)
 
 
-def test_the_api_page_has_every_public_name():
+def test_the_table_of_warnings_has_every_one():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in covey.__all__ if f"`{name}" not in page] == []
+    warnings = [name for name in covey.__all__ if name.endswith("Warning")]
+    assert [name for name in warnings if f"| `{name}` |" not in page] == []
 
 
 def anchors_of(page):
@@ -54,7 +55,7 @@ def anchors_of(page):
 
 
 def test_links_lead_to_files_and_headings():
-    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]:
         text = page.read_text(encoding="utf-8")
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             target = page.parent / path if path else page
