@@ -9,12 +9,12 @@ import time
 
 import cases
 import numpy as np
+from covey.backends.rows import rows_of
 from measuring import machine, median_seconds, timed
 
 import covey
 from covey.backends.cpu import CpuLikelihood
-from covey.backends.rows import rows_of
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.runtime.workers import working
 
 SMALL_DATA = (

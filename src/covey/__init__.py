@@ -8,7 +8,11 @@ from covey.errors import (
     NotEstimableWarning,
     PriorWarning,
 )
-from covey.families.family import Family, binomial, gamma, gaussian, poisson
+from covey.families.base import Family
+from covey.families.binomial import binomial
+from covey.families.gamma import gamma
+from covey.families.gaussian import gaussian
+from covey.families.poisson import poisson
 from covey.loading import load
 from covey.models.custom.entry import cmcmc, inca
 from covey.models.custom.fit import CustomFit

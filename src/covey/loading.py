@@ -10,13 +10,7 @@ from covey.models.mixture.fit import MixtureFit
 from covey.runtime.workers import Runtime
 from covey.storage.saving import load_record
 
-_FITS = {
-    "mixture": MixtureFit,
-    "custom": CustomFit,
-    "glm": GlmFit,
-    "kmr": KmrFit,
-    "kmr_low_rank": KmrFit,
-}
+_FITS: dict[str, Any] = {kind._MODEL: kind for kind in (CustomFit, GlmFit, KmrFit, MixtureFit)}
 
 
 def load(
@@ -32,8 +26,9 @@ def load(
     formula uses only arithmetic and the documented functions, or `trusted` is true.
     `threads` and `progress` are for the fit's methods, as in `glm_cmcmc`.
     """
-    runtime, record = Runtime(threads, progress), load_record(path)
+    runtime = Runtime(threads, progress)
+    model, record = load_record(path, {name: kind._STATE for name, kind in _FITS.items()})
     try:
-        return _FITS[record.model](record, runtime, trusted)
-    except (KeyError, TypeError) as error:
+        return _FITS[model](record, runtime, trusted)
+    except (AssertionError, KeyError) as error:
         raise ValueError(f"{path} needs a newer Covey, or is damaged: it has {error}.") from error

@@ -7,12 +7,12 @@ import host_cupy
 import numpy as np
 import pytest
 from backends.test_loops import every_kind, outcome_of
+from covey.backends.rows import rows_of
 from fixed_effects.test_default_priors import example
 from models.custom.test_custom import assert_standard_normal, normal, values
 
 import covey
 from covey.backends import cuda, dispatch
-from covey.backends.rows import rows_of
 from covey.compiled.rows import ROWS
 from covey.runtime.workers import Workers
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from covey.backends.rows import rows_of
 from scipy import sparse, special, stats
 
 import covey
 from covey.backends.dispatch import cpu_likelihood
-from covey.backends.rows import rows_of
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.runtime.workers import Workers
 
 KINDS = [

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from covey.models.glm.settling import settle
 from invariance import Skewed, worst_departure
 
 import covey
 from covey.backends.cpu import CpuLikelihood
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.fixed_effects.newton import ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import build_design
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.posterior import ScaledPosterior
-from covey.models.glm.settling import settle
 from covey.runtime.workers import working
 from covey.sampling.box import Box
 from covey.sampling.location_scale import LocationScale, Student

@@ -1,12 +1,12 @@
 """The GLM likelihood on CPU threads."""
 
 import numpy as np
-from scipy import sparse
 
 from covey.backends.batched import BatchedLikelihood
-from covey.backends.rows import Rows
 from covey.compiled.likelihood import TILE_ROWS, likelihood_loop
+from covey.compiled.rows import PackedRows
 from covey.compiled.simd import WIDTH
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers, slices
 
 # Fixed, so that sums are added in one order whatever the number of threads.
@@ -15,22 +15,21 @@ _BLOCK_ROWS = 128 * TILE_ROWS
 _COEFFICIENTS_PER_TASK = 2**14
 # In multiplications: about ten times the cost of handing a task to a thread.
 _LEAST_WORK_PER_TASK = 2e6
-_NO_INDICES = np.zeros(0, dtype=np.int32)
 
 
 class CpuLikelihood(BatchedLikelihood):
     name = "cpu"
 
-    def __init__(self, design: np.ndarray | sparse.csr_array, rows: Rows, workers: Workers) -> None:
+    def __init__(self, design: DesignMatrix, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
-        self._is_sparse = not isinstance(design, np.ndarray)
-        self.cost = float(design.size * (3 if self._is_sparse else 1) + 12 * design.shape[0])
+        self.cost = float(design.dense.size + 3 * design.codes.size + 12 * len(design))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        count, width = coefficients.shape
-        loop, rows = likelihood_loop(self._rows.kind, with_gradient, self._is_sparse), self._rows
+        design, rows = self._design, self._rows
+        count, width = (coefficients := design.for_loops(coefficients)).shape
+        loop = likelihood_loop(rows.likelihood, with_gradient, not design.is_dense)
         packed = _pack(coefficients)
         gradient_width = width * WIDTH if with_gradient else 0
 
@@ -40,7 +39,8 @@ class CpuLikelihood(BatchedLikelihood):
             gradients = _aligned_zeros(len(values), gradient_width)
             response = rows.shift[block], rows.first[block], rows.second[block]
             tile = _aligned_zeros(1, TILE_ROWS * WIDTH)[0]
-            loop(*self._part(block), *response, packed[lanes], values, gradients, tile)
+            entries = design.dense[block], design.codes[block], design.values[block]
+            loop(*entries, *response, packed[lanes], values, gradients, tile)
             return values, gradients
 
         pieces = self._pieces(len(packed))
@@ -50,13 +50,8 @@ class CpuLikelihood(BatchedLikelihood):
             gradients[lanes] += part[1]
         if with_gradient:
             gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
+            gradients = design.from_loops(gradients)
         return values.ravel()[:count], gradients[:count]
-
-    def _part(self, block: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        design = self._design
-        if isinstance(design, np.ndarray):
-            return design[block].ravel(), _NO_INDICES, _NO_INDICES
-        return design.data, design.indptr[block.start : block.stop + 1], design.indices
 
     def _pieces(self, lane_count: int) -> list[tuple[slice, slice]]:
         blocks = slices(self._design.shape[0], _BLOCK_ROWS)

@@ -1,12 +1,12 @@
 """The GLM likelihood on a CUDA device, through CuPy."""
 
-import importlib.resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
-from covey.backends.rows import Rows
+from covey.compiled.rows import PackedRows, RowLikelihood
 from covey.runtime.workers import slices
 
 # A thread's coefficients and gradient fit in its 255 registers up to this width.
@@ -40,15 +40,16 @@ def usable_cupy() -> Any:
     return cupy
 
 
-def source_for(kind: str, width: int) -> str:
-    text = importlib.resources.files("covey.backends").joinpath("glm.cu").read_text("utf-8")
-    return f"#define KIND {kind}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n{text}"
+def source_for(row: RowLikelihood, width: int) -> str:
+    files = Path(__file__).with_name("glm.cu"), row.file.with_suffix(".cu")
+    sizes = f"#define ROW {row.name}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n"
+    return sizes + "".join(file.read_text("utf-8") for file in files)
 
 
 class CudaLikelihood(BatchedLikelihood):
     name = "cuda"
 
-    def __init__(self, design: np.ndarray, rows: Rows) -> None:
+    def __init__(self, design: np.ndarray, rows: PackedRows) -> None:
         self._cupy = cupy = usable_cupy()
         needed = design.nbytes + 3 * rows.shift.nbytes + _WORKSPACE_BYTES
         free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
@@ -58,7 +59,7 @@ class CudaLikelihood(BatchedLikelihood):
             )
         self._design = cupy.asarray(design)
         self._response = [cupy.asarray(part) for part in (rows.shift, rows.first, rows.second)]
-        self._module = cupy.RawModule(code=source_for(rows.kind, design.shape[1]))
+        self._module = cupy.RawModule(code=source_for(rows.likelihood, design.shape[1]))
         self.cost = float(design.size + 12 * len(design))
 
     def _evaluate(

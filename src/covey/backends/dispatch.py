@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from covey.backends.cpu import CpuLikelihood
 from covey.backends.cuda import CudaLikelihood, NoGpuError, usable_cupy
-from covey.backends.rows import Rows
 from covey.backends.wide import LEAST_WIDTH, WideLikelihood
+from covey.compiled.rows import PackedRows
 from covey.errors import check_choice
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers
 
 # In multiplications for one pass: about two CPU seconds of sampling, which is roughly what starting
@@ -40,15 +41,16 @@ def check_backend(backend: str) -> None:
             usable_cupy()
 
 
-def cpu_likelihood(design: Any, rows: Rows, workers: Workers) -> Likelihood:
-    is_wide = isinstance(design, np.ndarray) and design.shape[1] >= LEAST_WIDTH
-    return (WideLikelihood if is_wide else CpuLikelihood)(design, rows, workers)
+def cpu_likelihood(design: DesignMatrix, rows: PackedRows, workers: Workers) -> Likelihood:
+    if design.is_dense and design.width >= LEAST_WIDTH:
+        return WideLikelihood(design.dense, rows, workers)
+    return CpuLikelihood(design, rows, workers)
 
 
 def choose_likelihood(
-    design: np.ndarray,
+    design: DesignMatrix,
     on_cpu: Likelihood,
-    rows: Rows,
+    rows: PackedRows,
     backend: str,
     full_passes: bool,
     workers: Workers,
@@ -56,15 +58,15 @@ def choose_likelihood(
     """`full_passes` says whether sampling is expected to read every row for every proposal."""
     if backend == "cuda":
         with _explained():
-            chosen, reason = _on_gpu(design, rows, on_cpu), "as asked"
+            chosen, reason = _on_gpu(design.toarray(), rows, on_cpu), "as asked"
     elif backend == "cpu":
         chosen, reason = on_cpu, "as asked"
     elif not full_passes or on_cpu.cost < LEAST_GPU_COST:
         chosen, reason = on_cpu, "since the work would not repay a GPU"
     else:
         try:
-            chosen = _on_gpu(design, rows, on_cpu)
-            reason = "since the work repays it"
+            usable_cupy()  # Before a design of codes is written out.
+            chosen, reason = _on_gpu(design.toarray(), rows, on_cpu), "since the work repays it"
         except NoGpuError as error:
             chosen, reason = on_cpu, f"since {error}"
     workers.progress.say(f"Back end: {chosen.name}, {reason}.")
@@ -79,7 +81,7 @@ def _explained() -> Iterator[None]:
         raise ValueError(f"backend='cuda' cannot run: {error}. Or use backend='cpu'.") from error
 
 
-def _on_gpu(design: np.ndarray, rows: Rows, on_cpu: Likelihood) -> Likelihood:
+def _on_gpu(design: np.ndarray, rows: PackedRows, on_cpu: Likelihood) -> Likelihood:
     """Checked by one batch on both, at coefficients that keep the linear predictor moderate."""
     sizes = np.maximum(design.max(axis=0), -design.min(axis=0)) * design.shape[1]
     trial = np.random.default_rng(0).uniform(0.1, 1, (16, len(sizes))) / np.where(sizes, sizes, 1)

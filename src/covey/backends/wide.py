@@ -3,8 +3,8 @@
 import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
-from covey.backends.rows import Rows
 from covey.compiled.predictors import predictor_loop
+from covey.compiled.rows import PackedRows
 from covey.compiled.simd import WIDTH
 from covey.runtime.workers import Workers, slices
 
@@ -16,14 +16,14 @@ _ROWS_PER_TASK = 480
 class WideLikelihood(BatchedLikelihood):
     name = "cpu"
 
-    def __init__(self, design: np.ndarray, rows: Rows, workers: Workers) -> None:
+    def __init__(self, design: np.ndarray, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
         self.cost = float(design.size + 12 * len(design))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        count, loop, rows = len(coefficients), predictor_loop(self._rows.kind), self._rows
+        count, loop, rows = len(coefficients), predictor_loop(self._rows.likelihood), self._rows
         padded = coefficients[np.minimum(np.arange(count + -count % WIDTH), count - 1)]
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray | None]:

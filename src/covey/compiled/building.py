@@ -21,9 +21,9 @@ called: Callable[[Any], Any] = register_jitable(error_model="numpy")
 
 
 @functools.cache
-def source_checksum() -> int:
+def source_checksum(*folders: Path) -> int:
     """For a loop to close over, since Numba's cache does not see edits to the code it calls."""
-    files = sorted(Path(__file__).parent.glob("*.py"))
+    files = [path for at in (Path(__file__).parent, *folders) for path in sorted(at.glob("*.py"))]
     return zlib.crc32(b"".join(path.read_bytes() for path in files))
 
 

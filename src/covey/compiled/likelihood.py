@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.rows import ROWS
+from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, fill, load, load_one, store
 
 # Few enough rows that the product of their factors stays in range, and the tile in cache.
@@ -46,74 +46,63 @@ def _add_product(
 
 
 @inlined
-def _add_sparse_product(
-    values: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    vectors: np.ndarray,
-    out: np.ndarray,
+def _add_coded_product(
+    codes: np.ndarray, values: np.ndarray, first: int, vectors: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(len(starts) - 1):
+    """The coded columns' vectors start at the `first`."""
+    for row in range(len(codes)):
         total = load(out, row * WIDTH)
-        for entry in range(starts[row], starts[row + 1]):
-            total = total + load(vectors, columns[entry] * WIDTH) * load_one(values, entry)
+        for entry in range(codes.shape[1]):
+            total = total + load(vectors, (first + codes[row, entry]) * WIDTH) * values[row, entry]
         store(out, row * WIDTH, total)
 
 
 @inlined
-def _add_sparse_transposed_product(
-    values: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    vectors: np.ndarray,
-    out: np.ndarray,
+def _add_coded_transposed_product(
+    codes: np.ndarray, values: np.ndarray, first: int, vectors: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(len(starts) - 1):
+    for row in range(len(codes)):
         vector = load(vectors, row * WIDTH)
-        for entry in range(starts[row], starts[row + 1]):
-            place = columns[entry] * WIDTH
-            store(out, place, load(out, place) + vector * load_one(values, entry))
+        for entry in range(codes.shape[1]):
+            place = (first + codes[row, entry]) * WIDTH
+            store(out, place, load(out, place) + vector * values[row, entry])
 
 
 @functools.cache
-def likelihood_loop(kind: str, with_gradient: bool, sparse: bool) -> Callable[..., None]:
-    """The loop for one entry of `ROWS`, compiled when it is first called.
+def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Callable[..., None]:
+    """The loop for one kind of row, compiled when it is first called.
 
-    It takes the design (n * p, flat; or, if `sparse`, the values, row starts and columns of its
-    compressed rows), each row's shift of the linear predictor and two response numbers (n each),
-    and the coefficients of blocks of WIDTH particles (blocks, p * WIDTH). It
-    adds to `values` (blocks, WIDTH) and, if asked for, `gradients` (blocks, p * WIDTH).
+    It takes a `DesignMatrix`'s three arrays, each row's shift of the linear predictor and two
+    response numbers, and the coefficients `for_loops` of blocks of WIDTH particles (blocks,
+    any * WIDTH). It adds to `totals` (blocks, WIDTH) and, if asked for, their `gradients`.
     """
-    row_likelihood, factor_sign = ROWS[kind]
-    checksum = source_checksum()
+    row_likelihood, factor_sign = kind.function, kind.factor_sign
+    checksum = source_checksum(kind.file.parent)
 
     def loop(
         design: np.ndarray,
-        starts: np.ndarray,
-        columns: np.ndarray,
+        codes: np.ndarray,
+        values: np.ndarray,
         shift: np.ndarray,
         first: np.ndarray,
         second: np.ndarray,
         coefficients: np.ndarray,
-        values: np.ndarray,
+        totals: np.ndarray,
         gradients: np.ndarray,
         tile: np.ndarray,
     ) -> None:
         _ = checksum
-        width = coefficients.shape[1] // WIDTH
+        width = design.shape[1]
         for top in range(0, len(shift), TILE_ROWS):
             rows = min(TILE_ROWS, len(shift) - top)
+            part = slice(top, top + rows)
             for block in range(len(coefficients)):
+                own = coefficients[block]
                 for row in range(rows):
                     store(tile, row * WIDTH, load_one(shift, top + row))
-                if sparse:
-                    _add_sparse_product(
-                        design, starts[top : top + rows + 1], columns, coefficients[block], tile
-                    )
-                else:
-                    _add_product(
-                        design, (top * width, width, 1), (rows, width), coefficients[block], tile
-                    )
+                _add_product(design, (top * width, width, 1), (rows, width), own, tile)
+                if coded:
+                    _add_coded_product(codes[part], values[part], width, own, tile)
                 total, product = fill(0.0), fill(1.0)
                 for row in range(rows):
                     value, factor, slope = row_likelihood(
@@ -126,16 +115,15 @@ def likelihood_loop(kind: str, with_gradient: bool, sparse: bool) -> Callable[..
                         store(tile, row * WIDTH, slope)
                 if factor_sign:
                     total = total + factor_sign * maths.log(product)
-                store(values, block * WIDTH, load(values, block * WIDTH) + total)
-                if with_gradient and sparse:
-                    _add_sparse_transposed_product(
-                        design, starts[top : top + rows + 1], columns, tile, gradients[block]
-                    )
-                elif with_gradient:
-                    _add_product(
-                        design, (top * width, 1, width), (width, rows), tile, gradients[block]
-                    )
+                store(totals, block * WIDTH, load(totals, block * WIDTH) + total)
+                if with_gradient:
+                    slopes = gradients[block]
+                    _add_product(design, (top * width, 1, width), (width, rows), tile, slopes)
+                    if coded:
+                        _add_coded_transposed_product(
+                            codes[part], values[part], width, tile, slopes
+                        )
 
     # Loops with one name would share a cache index, which parallel processes can corrupt.
-    loop.__qualname__ = f"{kind}_{'gradient' if with_gradient else 'value'}{'_sparse' * sparse}"
+    loop.__qualname__ = f"{kind.name}{'_gradient' * with_gradient}{'_coded' * coded}"
     return compile_loop(loop)

@@ -8,18 +8,18 @@ import numpy as np
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, source_checksum
 from covey.compiled.likelihood import TILE_ROWS
-from covey.compiled.rows import ROWS
+from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, fill, load, load_one, store
 
 
 @functools.cache
-def predictor_loop(kind: str) -> Callable[..., None]:
+def predictor_loop(kind: RowLikelihood) -> Callable[..., None]:
     """The loop adds to `values` (particles), and turns `eta` (rows * particles) into slopes.
 
     The number of particles is a multiple of WIDTH.
     """
-    row_likelihood, factor_sign = ROWS[kind]
-    checksum = source_checksum()
+    row_likelihood, factor_sign = kind.function, kind.factor_sign
+    checksum = source_checksum(kind.file.parent)
 
     def loop(
         eta: np.ndarray,
@@ -43,5 +43,5 @@ def predictor_loop(kind: str) -> Callable[..., None]:
                     store(eta, place, slope)
                 store(values, lane, total + factor_sign * maths.log(product))
 
-    loop.__qualname__ = f"{kind}_from_predictors"
+    loop.__qualname__ = f"{kind.name}_from_predictors"
     return compile_loop(loop)

@@ -9,7 +9,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined, source_checksum
-from covey.compiled.rows import ROWS
+from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, load, load_one, store
 
 # As a share of a row's log likelihood, what rounding may add to its remainder.
@@ -28,30 +28,36 @@ def _row_at(cumulative: np.ndarray, position: float) -> int:
 
 
 @functools.cache
-def thinning_loop(kind: str) -> Callable[..., None]:
-    """The loop for one entry of `ROWS`. It offers each particle its proposals in turn.
+def thinning_loop(kind: RowLikelihood) -> Callable[..., None]:
+    """The loop for one kind of row. It offers each particle its proposals in turn.
 
-    `rows` is the design (n, p), the centre (p), and for each row its shift, two response numbers,
-    its curvature (negative if the surrogate has it exactly) and the running total of the bounds.
+    `rows` is the design's three arrays, the centre, and for each row its shift, two response
+    numbers, its curvature (negative if the surrogate has it exactly) and the running total of the
+    bounds. Coefficients are as `DesignMatrix.for_loops` gives them.
     `offers` has, for the particles and then their proposals: the coefficients less the centre, the
     precision, the size by which bounds are multiplied (infinite where they do not hold), the log
     weight under the surrogate, and the bar that the old weight must be under.
     `held` (steps, particles) gets the index of each particle's point. `row_counts` gets the number
     of rows looked at, and one more than the index of a row that broke its bound.
     """
-    row_likelihood, factor_sign = ROWS[kind]
-    checksum = source_checksum()
+    row_likelihood, factor_sign = kind.function, kind.factor_sign
+    checksum = source_checksum(kind.file.parent)
 
     @inlined
     def rise(rows: Any, offers: Any, row: int, old: int, new: int, tile: np.ndarray) -> Any:
         """The change in a row's remainder, and how much of that may be rounding."""
-        design, centre, shift, first, second, curvatures, _ = rows
+        (design, codes, values), centre, shift, first, second, curvatures, _ = rows
         changes, precisions = offers[0], offers[1]
         eta, before, after = shift[row], 0.0, 0.0
-        for column in range(len(centre)):
+        for column in range(design.shape[1]):
             eta += design[row, column] * centre[column]
             before += design[row, column] * changes[old, column]
             after += design[row, column] * changes[new, column]
+        for entry in range(codes.shape[1]):
+            place = np.uintp(design.shape[1] + codes[row, entry])
+            eta += values[row, entry] * centre[place]
+            before += values[row, entry] * changes[old, place]
+            after += values[row, entry] * changes[new, place]
         tile[0], tile[1], tile[2] = eta, eta + before, eta + after
         value, factor, slope = row_likelihood(
             load(tile, 0), load_one(first, row), load_one(second, row)
@@ -113,5 +119,5 @@ def thinning_loop(kind: str) -> Callable[..., None]:
                     old = new
                 held[step, particle] = old
 
-    loop.__qualname__ = f"{kind}_thinning"
+    loop.__qualname__ = f"{kind.name}_thinning"
     return compile_loop(loop)

@@ -4,26 +4,25 @@ Its scale is set from the data. docs/default-prior.md has the definition and its
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from covey.backends.dispatch import cpu_likelihood
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
-from covey.fixed_effects.scale import Scale
 from covey.formula.design import Design
 from covey.linalg.qr import QR, upper_factor, weighted_factor
 from covey.priors.coefficients import NormalPrior
 from covey.priors.ridge import Ridge
+from covey.priors.scale import ScalePrior
 from covey.runtime.workers import Workers
 
-# For links with no units: the least sd of the linear predictor about its level.
-_LEAST_SD = {"logit": 2.0, "log": 2.0, "probit": 1.25}
-# The level's own sd is this many times that.
+# For links with no units: the sd of the linear predictor's level, over its sd about that.
 _LEVEL_SD = 5.0
 # For links with units: the sd, in those of the response.
 _SD_IN_UNITS = 10.0
@@ -34,25 +33,23 @@ _RIDGE_SDS = 2.0 ** np.arange(-1, 7.1, 0.5)
 
 
 def under_default_prior(
-    design: Design, outcome: Outcome, qr: QR, scale: Scale | None, workers: Workers
+    design: Design, outcome: Outcome, qr: QR, scales: Sequence[ScalePrior], workers: Workers
 ) -> tuple[Glm, Laplace | None]:
     """The model, and its mode if that had to be found. Imputed tables come stacked."""
-    size = qr.rows
-    if outcome.family.name == "poisson":
-        size = max(size, outcome.y.sum())
+    family, size = outcome.family, outcome.family.observations(outcome)
     crowding = float(np.clip(2 * len(qr.pivots) * design.imputations / size - 1, 0, 1) ** 2)
-    ridge, level = Ridge(qr, design.sources), outcome.constant_predictor()
-    if outcome.family.link in _LEAST_SD:
+    ridge, level = Ridge(qr, design.sources), family.constant_predictor(outcome)
+    if least_sd := family.link_function.least_sd:
         form = _Form(design, ridge.root(crowding), level, workers)
         vague = NormalPrior(np.zeros(len(design.names)), np.zeros((0, 0)), "")
-        return _scaled_by_its_mode(Glm(design.matrix, outcome, qr, vague, scale), form)
+        return _scaled_by_its_mode(Glm(design.matrix, outcome, qr, vague, scales), form, least_sd)
     unit, strength = _response_unit(design, outcome, qr, level), 1.0
-    if crowding and outcome.family.link == "identity":
+    if crowding and family.is_linear:
         strength = _SD_IN_UNITS / _best_ridge_sd(design, ridge, level, unit)
     form = _Form(design, ridge.root(crowding, strength), level, workers)
     rows = qr.factor / qr.rows**0.5
     prior = form.prior(rows, qr.ones @ qr.factor / qr.rows)
-    return Glm(design.matrix, outcome, qr, _with_sd(prior, _SD_IN_UNITS * unit), scale), None
+    return Glm(design.matrix, outcome, qr, _with_sd(prior, _SD_IN_UNITS * unit), scales), None
 
 
 @dataclass(frozen=True)
@@ -92,11 +89,11 @@ def _with_sd(prior: NormalPrior, sd: float) -> NormalPrior:
     return replace(prior, root=prior.root / sd, description=description)
 
 
-def _scaled_by_its_mode(model: Glm, form: _Form) -> tuple[Glm, Laplace]:
+def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, Laplace]:
     """Alternates the mode and the sd, from a vague prior down to the first sd that agrees."""
     outcome, workers, rank = model.outcome, form.workers, len(model.qr.pivots)
-    likelihood = cpu_likelihood(model.compact, model.rows, workers)
-    leverages = model.qr.leverages(model.compact, outcome.trials, workers)
+    likelihood = cpu_likelihood(model.matrix, model.rows, workers)
+    leverages = model.qr.leverages(model.matrix, outcome.trials, workers)
     # A design of nothing but zeros has no leverage, and its prior is all ridge.
     unit, spread = form.weighted(leverages if rank else leverages + 1)
     sd, shares, mode = _VAGUE_SD, np.ones(1), None
@@ -108,11 +105,11 @@ def _scaled_by_its_mode(model: Glm, form: _Form) -> tuple[Glm, Laplace]:
         last, mode = mode, search.first_mode() if mode is None else search.under_new_prior(mode)
         if last is not None and mode.centre is last.centre:
             break
-        new_shares = _unsaturated_shares(outcome, model.compact @ mode.centre)
+        new_shares = _unsaturated_shares(outcome, model.matrix.times(mode.centre))
         if len(shares) > 1 or len(new_shares) > 1:
             unit, spread = form.weighted(leverages * new_shares)
         variance = np.square(spread @ mode.centre).sum() / max(rank - 1, 1)
-        new_sd = math.sqrt(_LEAST_SD[outcome.family.link] ** 2 + variance)
+        new_sd = math.sqrt(least_sd**2 + variance)
         if (np.abs(new_shares / shares * (sd / new_sd) ** 2 - 1) < _SETTLED).all():
             break
         sd, shares = new_sd, new_shares
@@ -132,9 +129,9 @@ def _unsaturated_shares(outcome: Outcome, eta: np.ndarray) -> np.ndarray:
 
 def _response_unit(design: Design, outcome: Outcome, qr: QR, level: float) -> float:
     """The units that the link gives to the linear predictor."""
-    if outcome.family.link == "inverse":
+    if outcome.family.link_function.has_pole:
         return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
-    fitted = level if design.has_intercept else design.matrix @ qr.solve(level * qr.ones)
+    fitted = level if design.has_intercept else design.matrix.times(qr.solve(level * qr.ones))
     spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
     return float(spread or outcome.y.std())
 

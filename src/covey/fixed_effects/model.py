@@ -1,18 +1,20 @@
 """A GLM with its priors settled: everything that defines the posterior."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from covey.backends.rows import Rows, rows_of
-from covey.families.outcome import Outcome
+from covey.compiled.rows import PackedRows
+from covey.families.base import Outcome
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import Design
+from covey.linalg.design_matrix import DesignMatrix
 from covey.linalg.qr import QR, qr_of
 from covey.priors.coefficients import NormalPrior
-from covey.runtime.workers import Workers, row_blocks
+from covey.priors.scale import ScalePrior
+from covey.runtime.workers import Workers
 
 # Outside these sizes the squares of a column, or of its coefficient, leave the range of float64.
 _COLUMN_SIZES = (1e-100, 1e100)
@@ -22,33 +24,30 @@ _COLUMN_SIZES = (1e-100, 1e100)
 class Glm:
     """`qr` weighs rows by their trials, and projects `on_link_scale` of the response."""
 
-    matrix: np.ndarray
+    matrix: DesignMatrix
     outcome: Outcome
     qr: QR
     prior: NormalPrior
-    scale: Scale | None
+    scale_priors: Sequence[ScalePrior]
 
     @property
     def dimension(self) -> int:
-        return self.matrix.shape[1] + (self.scale is not None)
+        return self.matrix.width + len(self.scale_priors)
 
     @functools.cached_property
-    def rows(self) -> Rows:
-        return rows_of(self.outcome)
+    def scale(self) -> Scale | None:
+        family = self.outcome.family
+        if not (family.dispersion and self.scale_priors):
+            return None
+        return Scale(family.parameters[0], family.dispersion, len(self.matrix), *self.scale_priors)
 
     @functools.cached_property
-    def compact(self) -> np.ndarray | sparse.csr_array:
-        """The design, without its zeros if factors with many levels have filled it with them."""
-        rows, width = self.matrix.shape
-        sample = self.matrix[:: 1 + rows // 500]
-        if width < 24 or np.count_nonzero(sample) > 0.2 * sample.size:
-            return self.matrix
-        parts = [sparse.csr_array(self.matrix[block]) for block in row_blocks(rows, width)]
-        return sparse.vstack(parts, format="csr")
+    def rows(self) -> PackedRows:
+        return self.outcome.family.rows(self.outcome)
 
     def with_prior(self, prior: NormalPrior) -> "Glm":
         other = replace(self, prior=prior)
-        vars(other).update(rows=self.rows, compact=self.compact)
+        vars(other).update(rows=self.rows)
         return other
 
 
@@ -56,7 +55,7 @@ def qr_for(design: Design, outcome: Outcome, workers: Workers) -> QR:
     qr = qr_of(design.matrix, design.has_intercept, on_link_scale(outcome), outcome.trials, workers)
     sizes = np.abs(qr.factor).max(axis=0, initial=0)
     for at in np.flatnonzero(~((sizes > _COLUMN_SIZES[0]) & (sizes < _COLUMN_SIZES[1]))):
-        size = np.abs(design.matrix[:, at]).max()
+        size = np.abs(design.matrix.column(int(at))).max()
         if size and not _COLUMN_SIZES[0] < size < _COLUMN_SIZES[1]:
             raise ValueError(f"{design.names[at]} has values of size {size:.3g}. Rescale it.")
     return qr
@@ -64,10 +63,9 @@ def qr_for(design: Design, outcome: Outcome, workers: Workers) -> QR:
 
 def on_link_scale(outcome: Outcome) -> np.ndarray | None:
     """The response through the link, less the offset, where that is defined."""
-    y, family = outcome.y, outcome.family
-    if family.link == "identity":
-        return y if outcome.offset is None else y - outcome.offset
-    if family.counts_events:
+    if outcome.family.is_discrete:
         return None
-    linked = np.log(y) if family.link == "log" else 1 / y
-    return linked - outcome.shift if np.isfinite(linked).all() else None
+    linked = outcome.family.link_function.predictor(outcome.y)
+    if not (outcome.family.is_linear or np.isfinite(linked).all()):
+        return None
+    return linked if outcome.offset is None else linked - outcome.offset

@@ -1,19 +1,19 @@
 """Newton's search for a mode, in a basis that is whitened afresh at every step."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from covey.backends.cpu import CpuLikelihood
 from covey.backends.dispatch import Likelihood
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
+from covey.linalg.design_matrix import Whitening
 from covey.linalg.qr import upper_factor
-from covey.runtime.workers import Workers, row_blocks
+from covey.runtime.workers import Workers
 
 Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -32,9 +32,10 @@ class ModeSearch:
     workers: Workers
     _whiten_rows: bool = False
 
-    def starting_point(self, predictor: float) -> Laplace:
-        """The prior-penalised least-squares fit to a constant linear predictor."""
-        qr, prior = self.model.qr, self.model.prior
+    def starting_point(self, sign: float = 1.0) -> Laplace:
+        """The prior-penalised least-squares fit to a constant linear predictor, times `sign`."""
+        qr, prior, outcome = self.model.qr, self.model.prior, self.model.outcome
+        predictor = sign * outcome.family.constant_predictor(outcome)
         stacked = np.vstack([qr.factor, prior.root])
         wanted = np.concatenate([predictor * qr.ones, prior.root @ prior.mean])
         width = stacked.shape[1]
@@ -67,16 +68,11 @@ class ModeSearch:
         rows, width = model.matrix.shape
         few = max(rows // 40, 150 * width)
         if rows < 5 * few:
-            return self.mode(self.starting_point(model.outcome.constant_predictor()))
+            return self.mode(self.starting_point())
         chosen = np.sort(np.random.default_rng(0).integers(rows, size=few))
-        scale = model.scale and replace(model.scale, rows=few)
-        part = replace(
-            model, matrix=model.matrix[chosen], outcome=model.outcome[chosen], scale=scale
-        )
-        search = ModeSearch(
-            part, CpuLikelihood(part.compact, part.rows, self.workers), self.workers
-        )
-        return self.mode(search.mode(search.starting_point(part.outcome.constant_predictor())))
+        part = replace(model, matrix=model.matrix[chosen], outcome=model.outcome[chosen])
+        search = ModeSearch(part, CpuLikelihood(part.matrix, part.rows, self.workers), self.workers)
+        return self.mode(search.mode(search.starting_point()))
 
     def mode(self, start: Laplace) -> Laplace:
         found = start
@@ -119,13 +115,21 @@ class ModeSearch:
 
     def _sums(self, at: Laplace, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
         """The likelihood's slope and curvature in the basis."""
-        task = functools.partial(self._block_sums, at, derivatives)
+        matrix, outcome = self.model.matrix, self.model.outcome
+        whitening = Whitening(matrix, at.basis) if self._whiten_rows else None
+
+        def of_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            block, own = matrix[rows], outcome[rows]
+            slopes, weights = derivatives(own, block.times(at.centre) + own.shift)
+            block = whitening.rows(rows) if whitening else block
+            return block.transposed_times(slopes), block.gram(weights)
+
         slope, curvature = np.zeros(len(at.basis)), np.zeros(at.basis.shape)
-        for part in self.workers.map(task, row_blocks(*self.model.matrix.shape)):
+        for part in self.workers.map(of_block, matrix.blocks()):
             slope += part[0]
             curvature += part[1]
-        if self._whiten_rows:
-            return slope, curvature
+        if whitening:
+            return slope @ whitening.back, whitening.back.T @ curvature @ whitening.back
         whitened = at.basis.T @ curvature @ at.basis
         prior_part = np.square(self.model.prior.root @ at.basis).sum(axis=0) * at.scale**2
         cancelled = (
@@ -135,17 +139,6 @@ class ModeSearch:
             return slope @ at.basis, whitened
         self._whiten_rows = True
         return self._sums(at, derivatives)
-
-    def _block_sums(
-        self, at: Laplace, derivatives: Derivatives, rows: slice
-    ) -> tuple[np.ndarray, np.ndarray]:
-        block, outcome = self.model.compact[rows], self.model.outcome[rows]
-        slopes, weights = derivatives(outcome, block @ at.centre + outcome.shift)
-        if self._whiten_rows:
-            block = block @ at.basis
-        weighted = block * np.sqrt(weights)[:, None]
-        curvature = weighted.T @ weighted
-        return slopes @ block, curvature.toarray() if sparse.issparse(curvature) else curvature
 
     def _line_search(self, at: Laplace, step: np.ndarray) -> tuple[Laplace, bool]:
         """The best point along the step, and whether that is as good as the mode.

@@ -1,5 +1,6 @@
 """Turns evaluated factors into the design matrix, under formulaic's rules and names."""
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -16,7 +17,12 @@ from covey.formula.evaluation import Numbers
 from covey.formula.functions import Levels
 from covey.formula.limits import check_cells, check_width
 from covey.formula.parsing import Expression
-from covey.runtime.workers import Workers, row_blocks
+from covey.linalg.design_matrix import DesignMatrix
+from covey.runtime.workers import Workers
+
+# A term keeps its codes if it has this many columns for each entry of a row. A design does if
+# that saves it this many multiplications a row, at three for an entry.
+_LEAST_COLUMNS_PER_ENTRY, _LEAST_SAVING = 4, 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,19 @@ class _Coded:
         if len(self.columns) == 1:
             return self.columns[0][rows, None]
         return np.column_stack([column[rows] for column in self.columns])
+
+    @functools.cached_property
+    def indicated(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each level's one column and its value there, if no level has more."""
+        if self.coding is None or (np.count_nonzero(self.coding, axis=1) > 1).any():
+            return None
+        return (self.coding != 0).argmax(axis=1), self.coding.sum(axis=1)
+
+    def entries(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The columns in which the rows may not be 0, and their values there."""
+        if self.indicated is None or self.codes is None:
+            return np.arange(len(self.names))[None], self.rows(rows)
+        return self.indicated[0][self.codes[rows], None], self.indicated[1][self.codes[rows], None]
 
 
 class Layout:
@@ -64,26 +83,51 @@ class Layout:
             for names in _first_fastest([factor.names for factor in product])
         ]
 
-    def matrix(self, rows: slice) -> np.ndarray:
-        matrix = np.empty((rows.stop - rows.start, len(self.names)))
-        self._fill(matrix, rows)
-        return matrix
+        widths = np.array([_width(product, values) for product in products])
+        self._starts = np.cumsum(widths) - widths
+        entries = np.array(
+            [math.prod(len(f.names) for f in own if not f.indicated) for own in self._products]
+        )
+        keeps = widths >= _LEAST_COLUMNS_PER_ENTRY * np.maximum(entries, 1)
+        self._keeps_codes = keeps & ((widths - 3 * entries) @ keeps >= _LEAST_SAVING)
+        self._dense_columns = np.flatnonzero(np.repeat(~self._keeps_codes, widths))
+        self._entries = int(entries @ self._keeps_codes)
 
-    def whole_matrix(self, rows: int, workers: Workers) -> np.ndarray:
+    def matrix(self, rows: slice) -> DesignMatrix:
+        return self._fill(self._empty(rows.stop - rows.start), rows)
+
+    def whole_matrix(self, rows: int, workers: Workers) -> DesignMatrix:
         check_cells(rows, len(self.names))
-        matrix = np.empty((rows, len(self.names)))
-        blocks = row_blocks(*matrix.shape)
-        list(workers.map(lambda block: self._fill(matrix[block], block), blocks))
-        return matrix
+        matrix = self._empty(rows)
+        list(workers.map(lambda block: self._fill(matrix[block], block), matrix.blocks()))
+        return matrix.compressed()
 
-    def _fill(self, out: np.ndarray, rows: slice) -> None:
-        start = 0
-        for product in self._products:
+    def _empty(self, rows: int) -> DesignMatrix:
+        dense, shape = np.empty((rows, len(self._dense_columns))), (rows, self._entries)
+        coded = np.empty(shape, np.int32), np.empty(shape)
+        return DesignMatrix(len(self.names), dense, self._dense_columns, *coded)
+
+    def _fill(self, out: DesignMatrix, rows: slice) -> DesignMatrix:
+        def crossed(join: np.ufunc, slow: np.ndarray, fast: np.ndarray) -> np.ndarray:
+            both = join(slow[:, :, None], fast[:, None, :])
+            return both.reshape(len(both), -1)
+
+        column = entry = 0
+        for at, product in enumerate(self._products):
+            if self._keeps_codes[at]:
+                (codes, values), stride = product[0].entries(rows), len(product[0].names)
+                for factor in product[1:]:
+                    places, own = factor.entries(rows)
+                    codes = crossed(np.add, stride * places, codes)
+                    values, stride = crossed(np.multiply, own, values), stride * len(factor.names)
+                part = slice(entry, entry := entry + values.shape[1])
+                out.codes[:, part], out.values[:, part] = self._starts[at] + codes, values
+                continue
             block = product[0].rows(rows) if product else np.ones((1, 1))
             for factor in product[1:]:
-                block = (factor.rows(rows)[:, :, None] * block[:, None, :]).reshape(len(out), -1)
-            out[:, start : start + block.shape[1]] = block
-            start += block.shape[1]
+                block = crossed(np.multiply, factor.rows(rows), block)
+            out.dense[:, column : (column := column + block.shape[1])] = block
+        return out
 
 
 _Product = list[tuple[Expression, bool]]

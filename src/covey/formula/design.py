@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import listed
+from covey.families.response import Response
 from covey.formula.coding import Layout, check_logicals
 from covey.formula.evaluation import Evaluator, Numbers, Transforms
 from covey.formula.functions import Levels
@@ -17,25 +18,8 @@ from covey.formula.imputations import MOST_IMPUTATIONS, one_of
 from covey.formula.parsing import Expression, Formula, parse
 from covey.formula.preparing import prepared, used_levels, without_unexposed, without_unused_levels
 from covey.formula.table import Columns, Table
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers, slices
-
-
-@dataclass(frozen=True)
-class Response:
-    """One column, or two from `cbind`. A response with `levels` holds its codes, from 0."""
-
-    label: str
-    columns: tuple[np.ndarray, ...]
-    levels: list[Any] | None = None
-    is_logical: bool = False
-
-    @property
-    def success(self) -> str:
-        """What counts as a success, for a binomial family."""
-        if len(self.columns) == 2:
-            return f"the first part of {self.label}"
-        value = self.levels[1] if self.levels else True if self.is_logical else 1
-        return f"{self.label} = {value!r}"
 
 
 @dataclass(frozen=True)
@@ -50,7 +34,7 @@ class Design:
     extra_columns: Sequence[str]
     columns: Columns
     response: Response
-    matrix: np.ndarray
+    matrix: DesignMatrix
     offset: np.ndarray | None
     names: list[str]
     sources: list[frozenset[str]]
@@ -74,10 +58,13 @@ class Design:
                 offset=None if self.offset is None else self.offset[rows],
                 imputations=1,
             )
-            for number, rows in enumerate(
-                slices(len(self.matrix), len(self.matrix) // self.imputations)
-            )
+            for number, rows in enumerate(slices(len(self.matrix), self.rows))
         ]
+
+    @property
+    def rows(self) -> int:
+        """In each imputed table."""
+        return len(self.matrix) // self.imputations
 
     @property
     def has_intercept(self) -> bool:
@@ -94,7 +81,6 @@ def build_design(
     text: str,
     data: Any,
     workers: Workers,
-    *,
     reserved: Collection[str],
     extra_columns: Sequence[str] = (),
     counts_events: bool = False,
@@ -114,7 +100,7 @@ def build_design(
     }
     evaluate = Evaluator(replace(columns, values=owned), Transforms(), teaches=True, is_strict=True)
     design = design_from(formula, evaluate, workers, extra_columns, reserved)
-    owned.update({name: design.matrix[:, design.names.index(name)] for name in shared})
+    owned.update({name: design.matrix.column(design.names.index(name)) for name in shared})
     return replace(design, imputations=len(tables), rows_unexposed=unexposed)
 
 
@@ -204,19 +190,19 @@ def _with_used_levels(label: str, value: Levels) -> Levels:
 
 
 def _response(expression: Expression, evaluate: Evaluator) -> Response:
-    label = expression.label
+    label, row_name = expression.label, evaluate.columns.row_name
     if not expression.variables:
         raise ValueError(f"The response {label} uses no column of the data.")
     raw = evaluate.raw(expression)
     if isinstance(raw, tuple):
         if len(raw) != 2:
             raise ValueError(f"{label} must have two parts: cbind(successes, failures).")
-        return Response(label, tuple(evaluate.numbers(label, part) for part in raw))
+        return Response(label, row_name, tuple(evaluate.numbers(label, part) for part in raw))
     value = evaluate.classify(expression, raw)
     if isinstance(value, Numbers):
         if len(value.columns) != 1:
             raise ValueError(f"The response {label} must be one column.")
-        return Response(label, tuple(value.columns.values()), is_logical=value.is_logical)
+        return Response(label, row_name, tuple(value.columns.values()), is_logical=value.is_logical)
     values = value.values
     if len(values.categories) != 2 or value.baseline is not None:
         values = _with_used_levels(label, value).values
@@ -225,7 +211,7 @@ def _response(expression: Expression, evaluate: Evaluator) -> Response:
         values = values.reorder_categories(
             sorted(values.categories, key=lambda v: str(v).casefold())
         )
-    return Response(label, (values.codes.astype(float),), values.categories.tolist())
+    return Response(label, row_name, (values.codes.astype(float),), values.categories.tolist())
 
 
 def _check_names(names: Sequence[str], reserved: Collection[str]) -> None:

@@ -7,10 +7,6 @@ To second order in the other rows, that leaves a normal "cavity" for the row's l
 
 import numpy as np
 
-from covey.compiled.logit_normal import logit_normal
-from covey.families.outcome import Outcome
-from covey.families.predictive import log_choose
-
 
 def cavities(
     slopes: np.ndarray,
@@ -35,9 +31,3 @@ def cavities(
     total = precisions[:, None] * prior_curvature + curvatures @ lines**2
     slope = slopes @ lines - precisions[:, None] * (latent @ duals)
     return slope / total, 1 / total
-
-
-def log_density_under_normal(outcome: Outcome, means: np.ndarray, sds: np.ndarray) -> np.ndarray:
-    """The log probability of each row's count, given a normal distribution of its log odds."""
-    trials = outcome.trials_or_ones
-    return log_choose(trials, outcome.y) + logit_normal(means, sds, outcome.y, trials)[0]

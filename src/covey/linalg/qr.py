@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from covey.linalg.design_matrix import DesignMatrix, squared_norms
 from covey.runtime.workers import Workers, row_blocks
 
 # A residual this much smaller than its column is rounding error.
@@ -17,8 +16,8 @@ _COLLINEAR = 1e-12
 _WELL_CONDITIONED = 1e-4
 _RESIDUAL_ROUNDING = 100 * np.finfo(float).eps
 
-# Some rows of a matrix, and of further columns.
-_Block = tuple[np.ndarray, list[np.ndarray]]
+# A matrix, further columns, and any weights of their rows.
+_Weighted = tuple[DesignMatrix, list[np.ndarray], np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -63,20 +62,16 @@ class QR:
         directions[np.arange(len(others)), others] = 1
         return directions / np.linalg.norm(directions * self.sizes, axis=1, keepdims=True)
 
-    def leverages(self, matrix: Any, weights: np.ndarray | None, workers: Workers) -> np.ndarray:
-        """Of the rows that made this QR. `matrix` may be sparse."""
-        whitening = self.solve(np.eye(len(self.pivots)))
-
-        def of_block(rows: slice) -> np.ndarray:
-            whitened = matrix[rows] @ whitening
-            return np.einsum("ij,ij->i", whitened, whitened)
-
-        found = np.concatenate(list(workers.map(of_block, row_blocks(*matrix.shape))))
+    def leverages(
+        self, matrix: DesignMatrix, weights: np.ndarray | None, workers: Workers
+    ) -> np.ndarray:
+        """Of the rows that made this QR."""
+        found = squared_norms(matrix, self.solve(np.eye(len(self.pivots))), workers)
         return found if weights is None else weights * found
 
 
 def qr_of(
-    matrix: np.ndarray,
+    matrix: DesignMatrix,
     has_intercept: bool,
     response: np.ndarray | None,
     weights: np.ndarray | None,
@@ -95,7 +90,7 @@ def qr_of(
 
 
 def weighted_factor(
-    matrix: np.ndarray, has_intercept: bool, weights: np.ndarray, workers: Workers
+    matrix: DesignMatrix, has_intercept: bool, weights: np.ndarray, workers: Workers
 ) -> tuple[np.ndarray, np.ndarray]:
     """R and Q'1, where Q spans the constant too and no column is judged to be collinear."""
     whole = _whole_factor(matrix, has_intercept, [], weights, workers)
@@ -107,7 +102,7 @@ def upper_factor(matrix: np.ndarray) -> np.ndarray:
 
 
 def _whole_factor(
-    matrix: np.ndarray,
+    matrix: DesignMatrix,
     has_intercept: bool,
     extras: list[np.ndarray],
     weights: np.ndarray | None,
@@ -116,31 +111,25 @@ def _whole_factor(
     """Of the matrix, then the `extras`, then the constant if the matrix lacks it."""
     extras = extras if has_intercept else [*extras, np.ones(len(matrix))]
 
-    def block(rows: slice) -> _Block:
-        if weights is None:
-            return matrix[rows], [extra[rows] for extra in extras]
-        roots = np.sqrt(weights[rows])
-        return matrix[rows] * roots[:, None], [extra[rows] * roots for extra in extras]
-
-    blocks = row_blocks(*matrix.shape)
-    whole = _by_gram(block, blocks, workers)
-    return _by_householder(block, blocks, workers) if whole is None else whole
+    weighted = matrix, extras, weights
+    whole = _by_gram(weighted, workers)
+    return _by_householder(weighted, workers) if whole is None else whole
 
 
-def _by_gram(
-    block_of: Callable[[slice], _Block], blocks: list[slice], workers: Workers
-) -> np.ndarray | None:
+def _by_gram(weighted: _Weighted, workers: Workers) -> np.ndarray | None:
+    matrix, extras, weights = weighted
+
     def gram(rows: slice) -> np.ndarray:
-        block, extras = block_of(rows)
-        width = block.shape[1]
+        block, own, width = matrix[rows], None if weights is None else weights[rows], matrix.width
         product = np.zeros((width + len(extras),) * 2)
-        product[:width, :width] = block.T @ block
+        product[:width, :width] = block.gram(own)
         for at, extra in enumerate(extras, start=width):
-            product[:width, at] = extra @ block
-            product[width:, at] = [other @ extra for other in extras]
+            scaled = extra[rows] if own is None else own * extra[rows]
+            product[:width, at] = block.transposed_times(scaled)
+            product[width:, at] = [other[rows] @ scaled for other in extras]
         return product
 
-    total = sum(workers.map(gram, blocks), np.zeros(1))
+    total = sum(workers.map(gram, matrix.blocks()), np.zeros(1))
     sizes = np.sqrt(np.diag(total))
     if not (np.isfinite(total).all() and sizes.all()):
         return None
@@ -150,12 +139,12 @@ def _by_gram(
     return factor * sizes
 
 
-def _by_householder(
-    block_of: Callable[[slice], _Block], blocks: list[slice], workers: Workers
-) -> np.ndarray:
+def _by_householder(weighted: _Weighted, workers: Workers) -> np.ndarray:
+    (matrix, extras, weights), blocks = weighted, row_blocks(*weighted[0].shape)
+
     def reduced(rows: slice) -> np.ndarray:
-        block, extras = block_of(rows)
-        return upper_factor(np.column_stack([block, *extras]))
+        block = np.column_stack([matrix[rows].toarray(), *(extra[rows] for extra in extras)])
+        return upper_factor(block if weights is None else block * np.sqrt(weights[rows, None]))
 
     # Merged in pairs, as in a tree, so that rounding error hardly grows with the number of rows.
     pending: list[np.ndarray] = []

@@ -4,7 +4,7 @@ Samplers see the scale on an unbounded axis: its log, or its logit between a uni
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,15 @@ _CHOICES = {
     "cv": ("uniform_cv", "exponential_cv", "half_cauchy_cv"),
 }
 _DEFAULT_TAIL_PROBABILITY = 0.05
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A family's positive parameter. Its prior is on a `scale`, of which it is this `power`."""
+
+    name: str
+    scale: str
+    power: float
 
 
 @dataclass(frozen=True)
@@ -84,9 +93,28 @@ def check_override(override: Any, valid: Collection[str], model: str) -> Mapping
     return override
 
 
-def scale_prior(stem: str, override: Any, default_mean: float) -> ScalePrior:
-    """Read the fields for "sigma" or "cv". With none, the prior is exponential."""
-    choice_key, start_key = f"{stem}_prior", "sigma2_init" if stem == "sigma" else "alpha_init"
+def scale_priors(
+    family: str, parameters: Sequence[Parameter], override: Any, default_means: Sequence[float]
+) -> list[ScalePrior]:
+    """`prior_override` sets those of sigma and the CV alone."""
+    if not any(parameter.scale.lower() in _CHOICES for parameter in parameters):
+        check_override(override, (), f"the {family} family")
+    pairs = zip(parameters, default_means, strict=True)
+    return [
+        _read(own, override, mean) if own.scale.lower() in _CHOICES else _default(own, mean)
+        for own, mean in pairs
+    ]
+
+
+def _default(parameter: Parameter, mean: float, start: float | None = None) -> ScalePrior:
+    description = f"{parameter.scale} exponential, mean {mean:.4g} (default)"
+    return ScalePrior("exponential", mean, description, start=start, is_default=True)
+
+
+def _read(parameter: Parameter, override: Any, default_mean: float) -> ScalePrior:
+    """Read the fields of `prior_override`. With none, the prior is exponential."""
+    stem = parameter.scale.lower()
+    choice_key, start_key = f"{stem}_prior", f"{parameter.name}_init"
     named = override.get(choice_key) if isinstance(override, Mapping) else None
     choice = f"exponential_{stem}" if named is None else named
     shape, _, quantity = check_choice(choice_key, choice, _CHOICES[stem]).rpartition("_")
@@ -100,16 +128,13 @@ def scale_prior(stem: str, override: Any, default_mean: float) -> ScalePrior:
     for key in (upper_key, start_key):
         if numbers.get(key, 1.0) <= 0:
             raise ValueError(f"{key} must be positive, not {numbers[key]:g}.")
-    start = (
-        numbers[start_key] ** (0.5 if stem == "sigma" else -0.5) if start_key in numbers else None
-    )
+    start = numbers[start_key] ** (1 / parameter.power) if start_key in numbers else None
 
-    name = "CV" if stem == "cv" else quantity
+    name = parameter.scale if quantity == stem else quantity
     if upper_key not in numbers:
         if shape != "exponential" or other_key in numbers:
             raise ValueError(f"The {choice!r} prior needs {upper_key} in prior_override.")
-        description = f"{name} exponential, mean {default_mean:.4g} (default)"
-        return ScalePrior(shape, default_mean, description, start=start, is_default=True)
+        return _default(parameter, default_mean, start)
     upper = numbers[upper_key]
     if shape == "uniform":
         lower, power = numbers.get(other_key, 0.0), 2 if quantity == "sigma2" else 1

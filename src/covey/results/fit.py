@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,16 @@ import pandas as pd
 from covey.errors import ConvergenceWarning, check_choice, listed, suggestion, warn
 from covey.results import parameter_plots
 from covey.results.export import to_arviz
+from covey.results.pooling import tables_of
 from covey.results.report import Report, count
 from covey.results.tables import error_of_mean, interval_values, ratio_values, tail_levels
 from covey.runtime.workers import Runtime, working
 from covey.sampling.diagnostics import diagnose
-from covey.storage.record import Record
+from covey.storage.record import Record, State
 from covey.storage.saving import save_record
 
 
-class Fit:
+class Fit(Generic[State]):
     """Posterior draws.
 
     Attributes
@@ -30,16 +31,19 @@ class Fit:
         The move that made the draws, and the share of its proposals accepted after warm-up.
     """
 
+    # The model's name in a file, and the class of its record's state.
+    _MODEL: ClassVar[str]
+    _STATE: ClassVar[type]
     _CHAIN: ClassVar[str] = "particle"
 
-    def __init__(self, record: Record, runtime: Runtime) -> None:
-        self._record, self._options, self._runtime = record, record.options, runtime
-        self.seed: int = record.options["seed"]
-        self.move: str = record.options["move"]
-        self.acceptance_rate: float = record.options["acceptance_rate"]
+    def __init__(self, record: Record[State], runtime: Runtime, trusted: bool = True) -> None:
+        self._record, self._runtime, self._trusted = record, runtime, trusted
+        self._coefficient_names = record.names
+        self.seed, self.move = record.seed, record.move
+        self.acceptance_rate = record.acceptance_rate
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._record, self._runtime)
+        return type(self), (self._record, self._runtime, self._trusted)
 
     @property
     def converged(self) -> bool:
@@ -63,12 +67,12 @@ class Fit:
             "iter": np.repeat(numbers, chains),
             self._CHAIN: np.tile(np.arange(1, chains + 1), kept),
         }
-        return pd.DataFrame(columns | dict(zip(record.names, self._flat.T, strict=False)))
+        return pd.DataFrame(columns | dict(zip(record.names, self._record.flat.T, strict=False)))
 
     def coef(self) -> pd.Series:
         """The posterior mean of each coefficient."""
         names = self._coefficient_names
-        return pd.Series(self._flat[:, : len(names)].mean(axis=0), index=names, name="mean")
+        return pd.Series(self._record.flat[:, : len(names)].mean(axis=0), index=names, name="mean")
 
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """By parameter: mean, sd, quantiles, the mean's Monte Carlo error, bulk ESS and R-hat.
@@ -87,7 +91,7 @@ class Fit:
             found = record.convergence.diagnostics
             if len(draws) < record.iterations:
                 found = diagnose(draws, workers)
-            errors = error_of_mean(draws, self._tables_of(np.arange(len(self._flat))))
+            errors = error_of_mean(draws, tables_of(record))
             columns = {
                 "mean": mean,
                 "sd": sd,
@@ -111,7 +115,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file for `covey.load`. It holds the columns that the model uses."""
-        save_record(self._record, path)
+        save_record(self._MODEL, self._record, path)
 
     def __repr__(self) -> str:
         return self._report().text()
@@ -119,23 +123,10 @@ class Fit:
     def _repr_html_(self) -> str:
         return self._report().html()
 
-    @property
-    def _flat(self) -> np.ndarray:
-        return self._record.draws.reshape(-1, self._record.draws.shape[2])
-
-    @property
-    def _coefficient_names(self) -> list[str]:
-        return self._record.names[: self._options["coefficients"]]
-
-    def _tables_of(self, chosen: np.ndarray) -> np.ndarray | None:
-        """The imputed table that each of these draws came from, if there are several."""
-        chains, count = self._record.draws.shape[1], len(self._record.parts)
-        return chosen % chains * count // chains if count else None
-
     def _intervals(self, columns: Sequence[int], level: float, exponentiate: bool) -> np.ndarray:
         """Of these parameters. Only coefficients are exponentiated."""
-        draws, first = self._flat[:, columns], self._options["coefficients"]
-        tables, is_coefficient = self._tables_of(np.arange(len(draws))), np.asarray(columns) < first
+        draws, first = self._record.flat[:, columns], len(self._coefficient_names)
+        tables, is_coefficient = tables_of(self._record), np.asarray(columns) < first
         values = interval_values(draws, level, tables)
         if exponentiate:
             self._check_ratios()
@@ -150,7 +141,7 @@ class Fit:
         return values
 
     def _remarks(self) -> list[str]:
-        return [self.verdict, *self._options["notes"]]
+        return [self.verdict, *self._record.notes]
 
     def _check_ratios(self) -> None:
         """Refuse to exponentiate where that has no meaning."""
@@ -159,15 +150,15 @@ class Fit:
         return self._record.names
 
     def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
-        """For ArviZ: each variable's values in the path, and its dimension's name and labels."""
-        names, first = self._record.names, self._options["coefficients"]
+        """For ArviZ: each variable's values in a draw, and its dimension's name and labels."""
+        names, first = self._record.names, len(self._coefficient_names)
         others = {names[at]: (slice(at, at + 1), None, ()) for at in range(first, len(names))}
         return {"beta": (slice(first), "coefficient", names[:first]), **others}
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         def drawn_by(draw: Callable[..., Any], usual: Sequence[str]) -> Callable[..., Any]:
             def plot(parameters: Sequence[str] | str = usual, **options: Any) -> Any:
-                return draw(self._paths_of(parameters), **options)
+                return draw(self._draws_of(parameters), **options)
 
             return plot
 
@@ -180,13 +171,13 @@ class Fit:
             level: float = 0.95,
             exponentiate: bool = False,
         ) -> Any:
-            columns = [names.index(name) for name in self._paths_of(parameters)]
+            columns = [names.index(name) for name in self._draws_of(parameters)]
             with working(1):
                 inner, outer = (
                     self._intervals(columns, share, exponentiate) for share in (0.5, level)
                 )
                 if exponentiate:
-                    medians = np.median(self._flat[:, columns], axis=0)
+                    medians = np.median(self._record.flat[:, columns], axis=0)
                     outer[:, 0] = np.where(
                         np.less(columns, len(coefficients)), np.exp(medians), medians
                     )
@@ -200,7 +191,7 @@ class Fit:
             "pairs": drawn_by(parameter_plots.pairs, names[:5]),
         }
 
-    def _paths_of(self, parameters: Sequence[str] | str) -> dict[str, np.ndarray]:
+    def _draws_of(self, parameters: Sequence[str] | str) -> dict[str, np.ndarray]:
         names = self._record.names
         chosen = [parameters] if isinstance(parameters, str) else list(parameters)
         for name in chosen or [""]:
@@ -220,29 +211,31 @@ class Fit:
         record, (title, facts) = self._record, self._describe()
         kept, chains, _ = record.draws.shape
         size = f"{count(chains, self._CHAIN)} x {count(record.iterations, 'iteration')}"
-        place = f" on {self._options['backend'].upper()}" if "backend" in self._options else ""
+        place = f" on {self.backend.upper()}" if hasattr(self, "backend") else ""
         how = f"{size}, {self.move} move{place}, acceptance {self.acceptance_rate:.2f}"
         remarks = self._remarks()
         if kept < record.iterations:
             remarks.insert(0, f"The table is of the last {count(kept, 'iteration')} only.")
         return Report(title, [*facts, ("Sampler", how)], self._printed_table(), remarks)
 
-
-def warn_unless_converged(fit: Fit, it: int | None = None, move: str = "auto") -> None:
-    if fit.converged:
-        return
-    if fit._record.convergence.doubt:
-        advice = (
-            "A longer run would miss it too. Write the target in parameters that are nearer to "
-            "normal, such as logs of scales or a non-centred form."
-        )
-    elif it:
-        advice = "Raise `it`, or leave it out so that the run goes on until it converges."
-    elif move != "auto":
-        advice = "The run reached its cap on effort. Try move='auto'."
-    else:
-        advice = (
-            "The run reached its cap on effort. A tighter prior or a simpler model usually helps; "
-            "or call extend() to run for longer."
-        )
-    warn(f"{fit.verdict} {advice}", ConvergenceWarning)
+    def _with_warning(self, it: int | None = None, move: str = "auto") -> Self:
+        """Unless it has converged."""
+        if self.converged:
+            return self
+        advice = "The run reached its cap on effort. "
+        if self._record.convergence.doubt:
+            advice = (
+                "A longer run would miss it too. Write the target in parameters that are nearer to "
+                "normal, such as logs of scales or a non-centred form."
+            )
+        elif it:
+            advice = "Raise `it`, or leave it out so that the run goes on until it converges."
+        elif move != "auto":
+            advice += "Try move='auto'."
+        else:
+            advice += (
+                "A tighter prior or a simpler model usually helps; or call extend() to run for "
+                "longer."
+            )
+        warn(f"{self.verdict} {advice}", ConvergenceWarning)
+        return self

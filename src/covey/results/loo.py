@@ -1,13 +1,18 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling, and comparing by it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
+from covey.results.pareto import highest_k, smoothed
+from covey.results.posterior import Posterior
+from covey.runtime.workers import Runtime, Workers
+
+_LEAST_DRAWS = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +61,40 @@ class Loo:
             f"Leave-one-out over {len(self.pointwise):,} rows: elpd {self.elpd:,.1f} "
             f"(se {self.se:,.1f}), p_loo {self.p_loo:,.1f}\n{self.verdict}"
         )
+
+
+def leave_one_out(
+    posterior: Posterior, of_table: Callable[[Posterior, Workers], np.ndarray], runtime: Runtime
+) -> Loo:
+    """`of_table` gives each row's elpd, p_loo and Pareto k, as `pointwise` does."""
+    if len(posterior.record.flat) < _LEAST_DRAWS:
+        raise ValueError(f"loo() needs at least {_LEAST_DRAWS} draws.")
+    tables = posterior.tables
+    with runtime.working() as workers:
+        found = workers.interruptibly(
+            posterior.order, lambda: np.array([of_table(table, workers) for table in tables])
+        )
+    values = np.column_stack([found[:, :, :2].mean(axis=0), found[:, :, 2].max(axis=0)])
+    bar = highest_k(min(len(table.usual_draws) for table in tables))
+    return Loo(pd.DataFrame(values, posterior.index, ["elpd", "p_loo", "pareto_k"]), bar)
+
+
+def pointwise(
+    table: Posterior, workers: Workers, log_density: Callable[..., np.ndarray] | None = None
+) -> np.ndarray:
+    """`log_density` takes the place of the family's."""
+    chosen, outcome, efficiency = table.usual_draws, table.model.outcome, table.efficiency
+    eta, extras, values = table.predictor(table.fitted_rows, chosen), table.extras(chosen), []
+    density = log_density or outcome.family.log_density
+
+    def of_block(block: slice) -> np.ndarray:
+        return smoothed(density(outcome[block], eta(block), *extras), efficiency)
+
+    blocks = table.blocks(len(outcome.y), len(chosen))
+    for block, found in zip(blocks, workers.map(of_block, blocks), strict=True):
+        values.append(found)
+        workers.progress.update("Leaving rows out", block.stop / len(outcome.y))
+    return np.concatenate(values)
 
 
 def _standard_error(values: np.ndarray) -> float:
@@ -122,6 +161,6 @@ def _matching_rows(one: Any, other: Any) -> np.ndarray:
     trials = [outcome.trials_or_ones for outcome in outcomes]
     if not (np.array_equal(outcomes[0].y, outcomes[1].y) and np.array_equal(trials[0], trials[1])):
         raise ValueError("their responses differ, in their values, their order or their transform")
-    if one.family.counts_events != other.family.counts_events:
+    if one.family.is_discrete != other.family.is_discrete:
         raise ValueError("one gives probabilities of counts, and the other densities")
     return order

@@ -3,20 +3,33 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from covey.families.outcome import Outcome
+from covey.errors import listed, suggestion
+from covey.families.base import Outcome
 from covey.results.figures import BAND, GUIDE, INK, band, label_rows, panel, plain, point_ranges
+from covey.results.posterior import Posterior
+from covey.results.prediction import predict, rows_of
+from covey.runtime.workers import Runtime
 
 _MOST_COUNT_BARS = 40
 
 
-def check(outcome: Outcome, means: np.ndarray, simulated: np.ndarray, label: str, ax: Any) -> Any:
-    """`means` are the fitted ones, and `simulated` is draws by rows."""
-    ax, y = panel(ax), outcome.y
-    if outcome.family.name == "binomial":
+def check(posterior: Posterior, runtime: Runtime, ax: Any) -> Any:
+    record, outcome = posterior.record, posterior.tables[0].model.outcome
+    rng, y, label = (
+        np.random.default_rng(record.seed),
+        outcome.y,
+        posterior.model.design.response.label,
+    )
+    chosen = np.resize(rng.permutation(len(record.flat)), int(np.clip(1e7 // len(y), 20, 300)))
+    with runtime.working():
+        eta = posterior.predictor(posterior.fitted_rows, chosen, rng)(slice(0, len(y)))
+        simulated = outcome.family.simulate(rng, eta, outcome.trials, *posterior.extras(chosen))
+        means = outcome.family.mean(eta).mean(axis=0)
+    ax = panel(ax)
+    if outcome.family.counts_successes:
         _calibration(ax, outcome, means, simulated)
-    elif outcome.family.name == "poisson" and np.quantile(y, 0.98) < _MOST_COUNT_BARS:
+    elif outcome.family.is_discrete and np.quantile(y, 0.98) < _MOST_COUNT_BARS:
         _counts(ax, y, simulated, plain(label))
     else:
         levels = np.linspace(0, 1, min(len(y), 400))
@@ -24,7 +37,7 @@ def check(outcome: Outcome, means: np.ndarray, simulated: np.ndarray, label: str
             ax.plot(curve, levels, color=BAND, linewidth=0.8, label=None if number else "Simulated")
         ax.plot(np.quantile(y, levels), levels, color=INK, linewidth=1.8, label="Observed")
         ax.set(xlabel=plain(label), ylabel="Share of rows at or below")
-        if outcome.family.name == "gamma":
+        if outcome.family.is_positive:
             ax.set_xscale("log")
     ax.legend(frameon=False)
     return ax
@@ -69,13 +82,30 @@ def _counts(ax: Any, y: np.ndarray, simulated: np.ndarray, label: str) -> None:
     ax.set(xlabel=label, ylabel="Rows")
 
 
-def effect(values: Any, table: pd.DataFrame, name: str, outcome_label: str, ax: Any) -> Any:
+def effect(
+    posterior: Posterior,
+    runtime: Runtime,
+    ax: Any,
+    predictor: str | None = None,
+    level: float = 0.95,
+) -> Any:
+    """With the other columns at their medians or commonest levels."""
+    names, design, outcome = posterior.columns, posterior.model.design, posterior.model.outcome
+    if predictor not in names:
+        hint = suggestion(str(predictor), names) or f" The model uses {listed(names)}."
+        raise ValueError(f"predictor must name a column of the model, not {predictor!r}.{hint}")
+    values = design.columns.span(predictor, design.formula.is_level(predictor))
+    grid = {name: design.columns.typical(name, len(values)) for name in names} | {predictor: values}
+    table = predict(posterior, rows_of(posterior, grid), "response", level, runtime)
+    label = design.response.label
+    if outcome.family.counts_successes:
+        label = f"P({design.response.success})" if outcome.trials is None else "Probability"
     if isinstance(values, np.ndarray):
         band(ax := panel(ax), values, table)
-        ax.set(xlabel=plain(name), ylabel=plain(outcome_label))
+        ax.set(xlabel=plain(predictor), ylabel=plain(label))
         return ax
     ax = panel(ax, 6, min(1.4 + 0.25 * len(values), 100))
     point_ranges(ax, range(len(values)), table, across=True)
     label_rows(ax, list(values))
-    ax.set(xlabel=plain(outcome_label), ylabel=plain(name))
+    ax.set(xlabel=plain(label), ylabel=plain(predictor))
     return ax

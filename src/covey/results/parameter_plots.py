@@ -1,4 +1,4 @@
-"""Plots of parameters. Most take their paths by name, as (iterations, chains)."""
+"""Plots of parameters. Most take their draws by name, as (iterations, chains)."""
 
 import itertools
 from typing import Any
@@ -19,7 +19,7 @@ from covey.results.figures import (
 )
 from covey.results.tables import interval_table
 
-Paths = dict[str, np.ndarray]
+ByName = dict[str, np.ndarray]
 
 _MOST_POINTS = 1500
 _MOST_PAIRS = 10
@@ -50,12 +50,12 @@ def intervals(
     return ax
 
 
-def densities(paths: Paths, ax: Any) -> np.ndarray:
+def densities(by_name: ByName, ax: Any) -> np.ndarray:
     from scipy.ndimage import gaussian_filter1d
 
-    axes = panels(ax, len(paths), size=(2.6, 1.6))
-    for one, (name, path) in zip(axes, paths.items(), strict=True):
-        heights, edges = np.histogram(path, 120, _most_of(path), density=True)
+    axes = panels(ax, len(by_name), size=(2.6, 1.6))
+    for one, (name, draws) in zip(axes, by_name.items(), strict=True):
+        heights, edges = np.histogram(draws, 120, _most_of(draws), density=True)
         middles, heights = (edges[1:] + edges[:-1]) / 2, gaussian_filter1d(heights, 3)
         one.fill_between(middles, heights, color=BAND, linewidth=0)
         one.plot(middles, heights, color=INK)
@@ -66,36 +66,38 @@ def densities(paths: Paths, ax: Any) -> np.ndarray:
     return axes
 
 
-def traces(paths: Paths, ax: Any) -> np.ndarray:
+def traces(by_name: ByName, ax: Any) -> np.ndarray:
     """Four chains in grey, and the mean of all of them in ink."""
-    axes = panels(ax, len(paths), size=(3.2, 1.8))
-    for one, (name, path) in zip(axes, paths.items(), strict=True):
-        steps = np.arange(0, len(path), 1 + len(path) // _MOST_POINTS)
-        one.plot(steps + 1, path[steps, :: max(1, path.shape[1] // 4)], color=GUIDE, linewidth=0.5)
-        one.plot(steps + 1, path[steps].mean(axis=1), color=INK, linewidth=1.2)
+    axes = panels(ax, len(by_name), size=(3.2, 1.8))
+    for one, (name, draws) in zip(axes, by_name.items(), strict=True):
+        steps = np.arange(0, len(draws), 1 + len(draws) // _MOST_POINTS)
+        one.plot(
+            steps + 1, draws[steps, :: max(1, draws.shape[1] // 4)], color=GUIDE, linewidth=0.5
+        )
+        one.plot(steps + 1, draws[steps].mean(axis=1), color=INK, linewidth=1.2)
         one.set_title(plain(name), fontsize=10)
     axes[-1].set_xlabel("Iteration")
     return axes
 
 
-def pairs(paths: Paths, ax: Any) -> np.ndarray:
-    names, size = list(paths), len(paths)
+def pairs(by_name: ByName, ax: Any) -> np.ndarray:
+    names, size = list(by_name), len(by_name)
     if size > _MOST_PAIRS:
         raise ValueError(f"A pairs plot takes up to {_MOST_PAIRS} parameters, not {size}.")
     axes = panels(ax, size**2, columns=size, size=(1.8, 1.7)).reshape(size, size)
-    draws = [path.ravel() for path in paths.values()]
-    shown = np.linspace(0, len(draws[0]) - 1, min(len(draws[0]), _MOST_POINTS)).astype(int)
+    flat = [draws.ravel() for draws in by_name.values()]
+    shown = np.linspace(0, len(flat[0]) - 1, min(len(flat[0]), _MOST_POINTS)).astype(int)
     for row, column in itertools.product(range(size), repeat=2):
-        one, limits = axes[row, column], _most_of(draws[column])
+        one, limits = axes[row, column], _most_of(flat[column])
         if column > row:
             one.set_axis_off()
         elif column == row:
-            one.hist(draws[row], 30, range=limits, color=BAND)
+            one.hist(flat[row], 30, range=limits, color=BAND)
         else:
             one.plot(
-                draws[column][shown], draws[row][shown], ".", color=INK, markersize=1.5, alpha=0.5
+                flat[column][shown], flat[row][shown], ".", color=INK, markersize=1.5, alpha=0.5
             )
-            one.set_ylim(_most_of(draws[row]))
+            one.set_ylim(_most_of(flat[row]))
         one.set(xlim=limits, xlabel=plain(names[column]) * (row == size - 1))
         one.set_ylabel(plain(names[row]) * (column == 0 < row))
         one.locator_params(nbins=3)

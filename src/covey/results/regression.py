@@ -1,25 +1,36 @@
-"""Checks of a regression against its own data: leave-one-out, and plots of its outcomes."""
+"""What every fit of a formula offers besides its draws: predictions, checks and their plots."""
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covey.errors import LooWarning, listed, suggestion, warn
-from covey.families import predictive
-from covey.families.outcome import Outcome
+from covey.errors import LooWarning, listed, warn
+from covey.families.base import Outcome
+from covey.families.registry import FAMILIES
+from covey.formula.design import design_from
+from covey.formula.evaluation import Evaluator
+from covey.formula.parsing import parse
+from covey.formula.safety import check_safe
 from covey.results import outcome_plots
-from covey.results.loo import Loo
-from covey.results.pareto import highest_k, smoothed
-from covey.results.prediction import PredictingFit
-from covey.runtime.workers import Workers
+from covey.results.fit import Fit
+from covey.results.loo import Loo, leave_one_out, pointwise
+from covey.results.pooling import tables_of
+from covey.results.posterior import Posterior
+from covey.results.prediction import predict, rows_of, simulate
+from covey.results.report import count
+from covey.results.tables import share_between
+from covey.runtime.workers import Runtime, Workers, working
+from covey.storage.record import Record, State
+from covey.terms.fixed import Fixed
+from covey.terms.regression import Regression
+from covey.terms.term import Term
 
-_LEAST_LOO_DRAWS = 100
 
-
-class RegressionFit(PredictingFit):
+class RegressionFit(Fit[State]):
     """The posterior of a regression.
 
     Attributes
@@ -32,77 +43,136 @@ class RegressionFit(PredictingFit):
         The number of imputed tables that are pooled, or 1.
     """
 
+    def __init__(
+        self,
+        record: Record[State],
+        runtime: Runtime,
+        trusted: bool = True,
+        model: Regression | None = None,
+    ) -> None:
+        super().__init__(record, runtime, trusted)
+        assert record.specification is not None
+        self._specification = given = record.specification
+        self._coefficient_names = record.names[: given.coefficients]
+        self.formula, self.family = given.formula, FAMILIES[given.family](given.link)
+        self.n_imputations = len(record.tables)
+        self.n_rows, self.n_dropped = len(given.columns) // self.n_imputations, given.n_dropped
+        if model is not None:
+            self._model = model
+
+    def predict(
+        self, newdata: Any = None, scale: str = "response", *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The expected outcome of each row: `mean`, `sd`, and an interval from `lower` to `upper`.
+
+        For the binomial family that is the probability of a success. `scale="link"` gives the
+        linear predictor. By default, for the fitted rows. A new row with a missing value gets NaN,
+        and under the default prior so does one that the data say nothing of, as in an empty cell.
+        """
+        rows = rows_of(self._posterior, newdata)
+        return predict(self._posterior, rows, scale, level, self._runtime)
+
+    def posterior_predict(
+        self, newdata: Any = None, *, draws: int | None = None, seed: int | None = None
+    ) -> np.ndarray:
+        """Simulated outcomes, draws by rows. By default, one set for each posterior draw."""
+        rows = rows_of(self._posterior, newdata, with_trials=True)
+        return simulate(self._posterior, rows, draws, seed, self._runtime)
+
     def loo(self) -> Loo:
         """Leave-one-out cross-validation, by Pareto-smoothed importance sampling."""
         if self._loo.n_unreliable:
             warn(self._loo.verdict, LooWarning)
         return Loo(self._loo.pointwise.copy(), self._loo.highest_k)
 
+    def _own_terms(self, model: Regression, record: Record[State]) -> list[Term]:
+        """For one table, what the model adds to the formula's coefficients."""
+        return []
+
+    def _pointwise(self, table: Posterior, workers: Workers) -> np.ndarray:
+        return pointwise(table, workers)
+
     @functools.cached_property
     def _loo(self) -> Loo:
-        if len(self._flat) < _LEAST_LOO_DRAWS:
-            raise ValueError(f"loo() needs at least {_LEAST_LOO_DRAWS} draws.")
-        parts = self._parts
-        with self._runtime.working() as workers:
-            found = np.array(
-                workers.interruptibly(self._order, lambda: [p._pointwise(workers) for p in parts])
-            )
-        values = np.column_stack([found[:, :, :2].mean(axis=0), found[:, :, 2].max(axis=0)])
-        bar = highest_k(min(len(part._usual_draws()) for part in parts))
-        return Loo(pd.DataFrame(values, self._index, ["elpd", "p_loo", "pareto_k"]), bar)
+        return leave_one_out(self._posterior, self._pointwise, self._runtime)
+
+    @functools.cached_property
+    def _model(self) -> Regression:
+        """A loaded fit evaluates its formula here, when it is first needed."""
+        given = self._specification
+        formula = parse(self.formula, given.known_columns, given.extra_columns)
+        if not self._trusted:
+            check_safe(formula)
+        with working(self._runtime.threads) as workers:
+            evaluate = Evaluator(given.columns, given.transforms, teaches=True)
+            design = design_from(formula, evaluate, workers, given.extra_columns)
+        if design.names != self._coefficient_names:
+            raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
+        outcome = self.family.outcome(design.response, design.offset)
+        return Regression(replace(design, imputations=self.n_imputations), outcome, given.prior)
+
+    @functools.cached_property
+    def _posterior(self) -> Posterior:
+        columns, tables = self._model.design.formula.columns(response=False), []
+        for model, record in zip(self._model.parts(), self._record.tables, strict=True):
+            fixed = Fixed(columns, record.flat[:, : len(self._coefficient_names)])
+            terms = [fixed, *self._own_terms(model, record)]
+            tables.append(Posterior(model, record, terms, self._index))
+        if len(tables) == 1:
+            return tables[0]
+        return replace(tables[0], model=self._model, record=self._record, parts=tables)
 
     @property
-    def _efficiency(self) -> float:
-        drawn = self._record.iterations * self._record.draws.shape[1]
-        share = np.median(self._record.convergence.diagnostics.ess) / drawn
-        return float(np.clip(np.nan_to_num(share, nan=1), 0.05, 1))
+    def _outcome(self) -> Outcome:
+        """Of the first imputed table, if there are several."""
+        return self._model.outcome[: self.n_rows]
 
-    def _pointwise(self, workers: Workers) -> np.ndarray:
-        chosen, outcome, efficiency = self._usual_draws(), self._outcome, self._efficiency
-        predictor, values = self._linear_predictor(self._rows(None), chosen), []
-
-        def of_block(block: slice) -> np.ndarray:
-            return smoothed(self._log_density(outcome[block], predictor(block), chosen), efficiency)
-
-        blocks = self._blocks(self.n_rows, len(chosen))
-        for block, found in zip(blocks, workers.map(of_block, blocks), strict=True):
-            values.append(found)
-            workers.progress.update("Leaving rows out", block.stop / self.n_rows)
-        return np.concatenate(values)
-
-    def _log_density(self, outcome: Outcome, eta: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return predictive.log_density(outcome, eta, self._dispersion(chosen))
+    @property
+    def _index(self) -> pd.Index:
+        return self._specification.columns.used_index[: self.n_rows]
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
-        return super()._plots() | {"check": self._plot_check, "effect": self._plot_effect}
+        def of(plot: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda **options: plot(self._posterior, self._runtime, **options)
 
-    def _plot_check(self, ax: Any) -> Any:
-        rng, outcome = np.random.default_rng(self.seed), self._outcome
-        draws = int(np.clip(1e7 // self.n_rows, 20, 300))
-        chosen = np.resize(rng.permutation(len(self._flat)), draws)
-        with self._runtime.working():
-            eta = self._linear_predictor(self._rows(None), chosen, rng)(slice(0, self.n_rows))
-            dispersion = self._dispersion(chosen)
-            simulated = predictive.simulate(self.family, eta, dispersion, outcome.trials, rng)
-            means = self.family.mean(eta).mean(axis=0)
-        return outcome_plots.check(outcome, means, simulated, self._design.response.label, ax)
+        own = {"check": of(outcome_plots.check), "effect": of(outcome_plots.effect)}
+        return super()._plots() | own
 
-    def _plot_effect(self, ax: Any, predictor: str | None = None, level: float = 0.95) -> Any:
-        """With the other columns at their medians or commonest levels."""
-        names = self._predictors
-        if predictor not in names:
-            hint = suggestion(str(predictor), names) or f" The model uses {listed(names)}."
-            raise ValueError(f"predictor must name a column of the model, not {predictor!r}.{hint}")
-        values = self._columns.span(predictor, self._design.formula.is_level(predictor))
-        grid = {name: self._columns.typical(name, len(values)) for name in names} | {
-            predictor: values
-        }
-        table = self._predict(self._rows(grid, typical=True), "response", level)
-        label = self._design.response.label
-        if self.family.name == "binomial":
-            label = (
-                "Probability"
-                if self._outcome.trials is not None
-                else f"P({self._options['success']})"
+    def _check_ratios(self) -> None:
+        if not self.family.link_function.gives_ratios:
+            raise ValueError(f"Coefficients of the {self.family.link} link are not log ratios.")
+
+    def _facts(self) -> list[tuple[str, str]]:
+        given, rows = self._specification, f"{self.n_rows:,} used"
+        if self.n_dropped:
+            rows += f", {self.n_dropped:,} dropped for missing values"
+        if given.n_unexposed:
+            rows += f", {given.n_unexposed:,} left out for having no exposure and no events"
+        if self.n_imputations > 1:
+            rows += f", in each of {self.n_imputations} imputed tables"
+        facts = [("Formula", " ".join(self.formula.split())), ("Rows", rows)]
+        if given.success:
+            facts.append(("Success", given.success))
+        return [*facts, ("Priors", f"coefficients {given.prior.description}")]
+
+    def _remarks(self) -> list[str]:
+        remarks, aliased = super()._remarks(), self._specification.aliased
+        if aliased and len(self._coefficient_names) > self.n_rows:
+            remarks.append(
+                f"{count(len(aliased), 'coefficient')} more than the data can identify are aliased "
+                "with the others, so the estimates lean on the prior."
             )
-        return outcome_plots.effect(values, table, predictor, label, ax)
+        elif aliased:
+            remarks.append(
+                f"The data cannot identify every coefficient: {listed(aliased, 4)} "
+                f"{'is' if len(aliased) == 1 else 'are'} aliased with earlier ones, by collinear "
+                "columns or an empty cell. Only the prior tells those apart."
+            )
+        if (tables := tables_of(self._record)) is not None:
+            with working(1):
+                shares = share_between(self._record.flat[:, : len(self._coefficient_names)], tables)
+            remarks.append(
+                f"Intervals allow for there being only {self.n_imputations} imputations, by Rubin's"
+                f" rules. Up to {shares.max():.0%} of a coefficient's variance is between tables."
+            )
+        return remarks

@@ -1,7 +1,7 @@
 """Each earlier format's header and arrays, changed in place into those of the next."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,8 +12,17 @@ from covey.storage.values import iana_name
 def migrate(version: int, header: Header, arrays: Arrays) -> None:
     for earlier, step in _STEPS.items():
         if version <= earlier:
-            for record in [header, *header.get("parts", [])]:
+            for record in [*header.get("parts", []), header]:
                 step(record, arrays)
+
+
+def migrate_checkpoint(version: int, header: Header, arrays: Arrays) -> None:
+    """Those before format 4 cannot be resumed: their draws were in a basis that they lacked."""
+    if version == 4:
+        header |= {"prior_mean": "prior_mean", "prior_root": "prior_root", "tables": []}
+        for number, job in enumerate(header["jobs"]):
+            names = {name.removeprefix(f"job{number}_"): name for name in arrays}
+            header["tables"].append(_progress(job, names, arrays))
 
 
 def _from_1(record: Header, arrays: Arrays) -> None:
@@ -65,4 +74,56 @@ def _split_zone(column: Header) -> None:
         column["dtype"] = f"{found[1]}]"
 
 
-_STEPS: dict[int, Callable[[Header, Arrays], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(record: Header, arrays: Arrays) -> None:
+    """All that was particular to a model lay in `options` and `arrays`."""
+    model, fields = record["model"].removesuffix("_low_rank"), record["options"] | record["arrays"]
+    record |= fields | {"model": model, "specification": None, "state": fields}
+    record["convergence"] = {key: record[key] for key in ("diagnostics", "ess", "doubt")}
+    if record["data"]:
+        prior = {"mean": fields["prior_mean"], "root": fields["prior_root"]}
+        prior |= {"description": fields["prior"], "is_default": fields["prior_is_default"]}
+        rows = {"columns": record["data"], "transforms": record["transforms"]}
+        record["specification"] = fields | rows | {"prior": prior, "extra_columns": fields["also"]}
+    if model == "glm":
+        scale = fields["scale_prior"]
+        fields["scale_priors"] = [scale] if scale else []
+    if model == "kmr":
+        fields |= {"points": fields["Z"], "node_phis": fields["node_phi"]}
+        fields["prior"] = {"nugget_sd_mean": None} | fields["kernel_prior"]
+        record["state"] = {"knots": None, "rank_error": 0.0, "least_phi": 0.0} | fields
+    if model == "mixture":
+        unset = ["r_a", "r_b", "r_mean", "r_sd", "lambda_id_mean", "lambda_id_sd"]
+        unset += ["sigma2_shape", "sigma2_scale", "inclusion_a", "inclusion_b"]
+        fields["mixture_prior"] = dict.fromkeys(unset) | fields["mixture_prior"]
+        units = {"exposures": fields["exposure_units"], "outcome": fields["outcome_unit"]}
+        units["widening"] = _added(arrays, np.array(fields.get("widening", []), dtype=float))
+        names = fields | {"path": _added(arrays, np.zeros((0, 0, 0)))}
+        record["state"] = {
+            "mixture": fields,
+            "units": units,
+            "rank_error": fields["rank_error"] or 0,
+        }
+        record["state"]["progress"] = _progress(fields["job"], names, arrays)
+
+
+def _progress(job: Header, names: Header, arrays: Arrays) -> Header:
+    """A mixture's chains. `names` has those of its arrays."""
+    sites = {"centre": names["site_centre"], "weights": names["site_weights"]}
+    last = zip(
+        *(arrays[names[f"last_{key}"]] for key in ("theta", "sigma2", "latent")), strict=True
+    )
+    states = [
+        {"theta": _added(arrays, theta), "sigma2": sigma2, "latent": _added(arrays, latent)}
+        | {"key": [*job["key"], chain], "count": job["count"]}
+        for chain, (theta, sigma2, latent) in enumerate(last)
+    ]
+    found = {"tuning": names | job | {"table": names, "sites": sites}, "states": states}
+    return job | found | {"draws": names["path"], "acceptance_counts": names["tally"]}
+
+
+def _added(arrays: Arrays, values: np.ndarray) -> str:
+    arrays[name := f"added_{len(arrays)}"] = values
+    return name
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

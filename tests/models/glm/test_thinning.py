@@ -11,7 +11,7 @@ from backends.test_loops import KINDS, expected, outcome_of
 from truth import Truth, assert_matches, simulate, worst_error
 
 import covey
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.models.glm import expansion, thinning
 
 WITH_BOUNDS = [kind for kind in KINDS if kind[0].name != "gaussian"]

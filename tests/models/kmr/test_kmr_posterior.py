@@ -8,7 +8,7 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist
 
 import covey
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.models.kmr import model, moves
 from covey.models.kmr.conditional import Conditional
 from covey.models.kmr.grid import build_grid

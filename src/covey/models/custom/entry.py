@@ -12,15 +12,13 @@ from covey.backends.dispatch import check_backend
 from covey.errors import check_choice, check_count
 from covey.models.custom.fit import CustomFit
 from covey.models.custom.planning import finite_population
-from covey.models.custom.sampler import Function, Sampler
-from covey.results.extending import run_options
-from covey.results.fit import warn_unless_converged
+from covey.models.custom.sampler import CustomState, Function, Sampler
+from covey.pipeline import recorded
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Runtime
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings, checked_seed
 from covey.sampling.target import Target
-from covey.storage.record import Record
 
 _MOVES = ("auto", "independence", "hmc", "random_walk")
 _MOST_DIMENSIONS = 1000
@@ -82,26 +80,22 @@ def _sampler(name: str, summary: str) -> Callable[..., CustomFit]:
         burnin, spread = check_count("burnin", burnin, 0), _checked_spread(initial_sd, len(names))
         settings.check_size(len(names), move)
         check_backend(backend)
-        options = {"sampler": name, "asked_move": move, "covit": settings.covit, "seed": seed}
-        options |= {"backend": "cuda" if backend == "cuda" else "cpu", "coefficients": len(names)}
-        runtime = Runtime(threads, progress)
+        state = CustomState(name, move, settings.covit, "cuda" if backend == "cuda" else "cpu")
+        runtime, functions = Runtime(threads, progress), (log_density, gradient)
         with runtime.working(verbose) as workers:
             reason = "as asked" if backend != "auto" else "since only 'cuda' passes CuPy arrays"
-            workers.progress.say(f"Back end: {options['backend']}, {reason}.")
+            workers.progress.say(f"Back end: {state.backend}, {reason}.")
             rng = generator(seed)
             count = settings.particles(len(names), move if gradient else "random_walk")
-            sampler = Sampler((log_density, gradient), names, options, rng, workers)
+            sampler = Sampler(functions, names, state, rng, workers)
             points = finite_population(sampler.target, init, spread, count, rng)
             start = _burnt_in(sampler.warm(points, count), sampler.target, burnin, rng)
             if gradient is not None:
                 _check_gradient(sampler.target, start.points, names)
             found = sampler.run(start, settings)
-        options |= run_options(found) | {"notes": [], "part": 0}
-        options["reaches_for_tails"] = sampler.reaches_for_tails
-        record = Record("custom", found.draws, found.iterations, names, found.convergence, options)
-        fit = CustomFit(record, runtime, functions=(log_density, gradient))
-        warn_unless_converged(fit, settings.it, move)
-        return fit
+        state = replace(state, reaches_for_tails=sampler.reaches_for_tails)
+        record = recorded(found, names, seed, state)
+        return CustomFit(record, runtime, True, functions)._with_warning(settings.it, move)
 
     run.__name__ = run.__qualname__ = name
     run.__doc__ = summary + _SHARED_DOCS

@@ -5,30 +5,33 @@ from dataclasses import replace
 from typing import Any
 
 from covey.backends.dispatch import check_backend
-from covey.models.custom.sampler import Function, Sampler
-from covey.results.extending import extended, extension_settings, run_on
-from covey.results.fit import Fit, warn_unless_converged
+from covey.models.custom.sampler import CustomState, Function, Sampler
+from covey.pipeline import extension_settings, run_on
+from covey.results.fit import Fit
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Runtime
+from covey.sampling.run import Run
 from covey.storage.record import Record
 
 # An extension is tuned on this many earlier draws, so that it knows of a mode with little mass.
 _EARLIER_DRAWS = 2048
 
 
-class CustomFit(Fit):
+class CustomFit(Fit[CustomState]):
     """Draws from a log density of the user's."""
+
+    _MODEL, _STATE = "custom", CustomState
 
     def __init__(
         self,
-        record: Record,
+        record: Record[CustomState],
         runtime: Runtime,
         trusted: bool = True,
         functions: tuple[Function, Function | None] | None = None,
     ) -> None:
         super().__init__(record, runtime)
         self._functions = functions
-        self.backend: str = self._options["backend"]
+        self.backend = record.state.backend
 
     def extend(
         self,
@@ -47,25 +50,29 @@ class CustomFit(Fit):
             raise ValueError("A saved fit holds no code. Pass it again: extend(log_density=...).")
         if self.move == "hmc" and functions[1] is None:
             raise ValueError("This fit's move needs its gradient too: extend(gradient=...).")
-        record, settings = self._record, extension_settings(self._record, ess)
+        record, settings = (
+            self._record,
+            extension_settings(self._record, ess, self._record.state.covit),
+        )
         check_backend(self.backend)
         runtime = self._runtime.unless(None, progress)
         with runtime.working() as workers:
-            options = self._options | {"asked_move": self.move}
+            state = replace(record.state, asked_move=self.move)
             rng = generator(self.seed, record.iterations, 1)
-            sampler = Sampler(functions, record.names, options, rng, workers)
-            start = sampler.warm(rng.choice(self._flat, _EARLIER_DRAWS), record.draws.shape[1])
-            if options["reaches_for_tails"]:
+            sampler = Sampler(functions, record.names, state, rng, workers)
+            start = sampler.warm(rng.choice(record.flat, _EARLIER_DRAWS), record.draws.shape[1])
+            if state.reaches_for_tails:
                 start = sampler.reaching(record.draws)
             start = replace(start, points=record.draws[-1])
-            run = run_on(record, sampler.target, start, settings, workers)
-            record = extended(record, replace(run, convergence=sampler.judged(run)[0]))
-        fit = CustomFit(record, runtime, functions=functions)
-        warn_unless_converged(fit)
-        return fit
+
+            def judged(run: Run) -> Run:
+                return replace(run, convergence=sampler.judged(run)[0])
+
+            record = run_on(record, 0, sampler.target, start, settings, workers, judged)
+        return CustomFit(record, runtime, functions=functions)._with_warning()
 
     def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
         return {"theta": (slice(None), "parameter", self._record.names)}
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
-        return f"Draws from a log density, by {self._options['sampler']}", []
+        return f"Draws from a log density, by {self._record.state.sampler}", []

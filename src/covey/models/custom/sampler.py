@@ -1,7 +1,7 @@
 """A run on a user's functions: warm-up, sampling, and a search for mass that the draws missed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,19 +34,30 @@ _MOST_RUNS = 3
 _LEAST_SHARE_OF_ESS = 0.15
 
 
+@dataclass(frozen=True)
+class CustomState:
+    """`sampler` is "cmcmc" or "inca"."""
+
+    sampler: str
+    asked_move: str
+    covit: int
+    backend: str
+    reaches_for_tails: bool = False
+
+
 class Sampler:
-    """A user's functions on their back end. `options` are those of the record."""
+    """A user's functions on their back end."""
 
     def __init__(
         self,
         functions: tuple[Function, Function | None],
         names: Sequence[str],
-        options: dict[str, Any],
+        state: CustomState,
         rng: np.random.Generator,
         workers: Workers,
     ) -> None:
-        self._names, self._options, self._rng, self._workers = names, options, rng, workers
-        on_gpu = options["backend"] == "cuda"
+        self._names, self._state, self._rng, self._workers = names, state, rng, workers
+        on_gpu = state.backend == "cuda"
         self._own = UserTarget(*functions, len(names), usable_cupy() if on_gpu else np, 1e5)
         self.target: Target = FromHost(self._own) if on_gpu else self._own
         lenient = replace(self._own, is_strict=False)
@@ -57,7 +68,7 @@ class Sampler:
         self.reaches_for_tails = False
 
     def warm(self, points: np.ndarray, particles: int) -> Start:
-        move, has_gradient = self._options["asked_move"], self._own.gradient is not None
+        move, has_gradient = self._state.asked_move, self._own.gradient is not None
         start, self._modes, is_complete = plan(self._warm_up(particles), points, move, has_gradient)
         self._doubt = "" if is_complete else "the starting particles reach too many modes to weigh"
         start, bulk = self._placed(start), shape_of(start.points)
@@ -136,7 +147,7 @@ class Sampler:
         levels, bulk = [level for tail in tails for level in tail.levels], shape_of(some)
         guesses = [bulk, *self._modes, *(shape for level in levels for shape in level.shapes)]
         known = rng.permutation(np.vstack([some, *(level.points[:30] for level in levels)]))
-        move = move_with_jumps(self._options["asked_move"], self._own.gradient is not None)
+        move = move_with_jumps(self._state.asked_move, self._own.gradient is not None)
         start = self._warm_up(draws.shape[1]).multimodal(guesses, move, known)
         self.reaches_for_tails = True
         centre = bulk.centre
@@ -144,8 +155,8 @@ class Sampler:
         return self._with_funnels(self._with_scaling(start, box))
 
     def _warm_up(self, particles: int) -> WarmUp:
-        options, directions = self._options, np.eye(self.target.dimension)
-        covit, pooled = options["covit"], options["sampler"] == "inca"
+        state, directions = self._state, np.eye(self.target.dimension)
+        covit, pooled = state.covit, state.sampler == "inca"
         return WarmUp(
             self._searched, directions, particles, covit, self._rng, self._workers, pooled
         )

@@ -32,7 +32,7 @@ def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[
         tried = np.append(laplace.scale, rough * np.exp(np.linspace(-4, 4, 801)))
         values = scale.normaliser(tried) + laplace.fit / tried**2 + used * np.log(tried)
         if values.max() - values[0] > _MOST_LOG_LIKELIHOOD_LOST:
-            name = "sigma" if scale.family == "gaussian" else "the CV"
+            name = scale.parameter.scale
             notes.append(
                 f"The prior holds {name} near {laplace.scale:.3g}, where the data alone would put "
                 f"it near {tried[values.argmax()]:.2g}. Check prior_override."

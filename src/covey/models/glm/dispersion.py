@@ -16,16 +16,12 @@ def overdispersion(model: Glm, coefficients: np.ndarray) -> float | None:
     It is Pearson's statistic less its regression on the residuals, which small counts need.
     """
     family, rows = model.outcome.family, len(model.matrix)
-    if family.name != "poisson" and model.outcome.trials is None:
+    if not family.moments or (family.counts_successes and model.outcome.trials is None):
         return None
     chosen = slice(None, None, 1 + rows // _MOST_ROWS)
     outcome = model.outcome[chosen]
-    means = family.mean(model.matrix[chosen] @ coefficients + outcome.shift)
-    if outcome.trials is None:
-        variances, skews, room = means, 1.0, np.ones(len(means))
-    else:
-        variances, skews = outcome.trials * means * (1 - means), 1 - 2 * means
-        means, room = outcome.trials * means, 1 - 1 / np.maximum(outcome.trials, 1)
+    eta = model.matrix[chosen].times(coefficients) + outcome.shift
+    means, variances, skews, room = family.moments(outcome, eta)
     residuals = outcome.y - means
     # A row with a tiny mean says little about the intervals, and could swamp the sum.
     weights = (room > 0) * np.minimum(variances, 1)

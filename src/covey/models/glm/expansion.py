@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.backends.cpu import CpuLikelihood
-from covey.backends.rows import rows_of
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
+from covey.linalg.design_matrix import Whitening
 from covey.models.glm.posterior import Whitened
-from covey.runtime.workers import Workers, row_blocks
+from covey.runtime.workers import Workers
 
 # A row drawn this often for each proposal is cheaper to evaluate every time, in the fused loop.
 _MOST_DRAWS_OF_A_ROW = 0.02
@@ -46,27 +46,29 @@ def expand(
     """A row is also heavy if a unit step in z can move its predictor by over `most_leverage`."""
     rows, width = model.matrix.shape
     curvatures, bounds = np.empty(rows), np.empty(rows)
+    whitening = Whitening(model.matrix, laplace.basis)
     most_bound = _MOST_DRAWS_OF_A_ROW * laplace.scale**2 / (2 * (width + 1) ** 1.5)
 
     def block_sums(block: slice) -> tuple[np.ndarray, np.ndarray, float]:
-        outcome, whitened = model.outcome[block], model.matrix[block] @ laplace.basis
-        eta = model.matrix[block] @ laplace.centre + outcome.shift
+        outcome, whitened = model.outcome[block], whitening.rows(block)
+        eta = model.matrix[block].times(laplace.centre) + outcome.shift
         slopes, weights = outcome.derivatives(eta)
-        norms = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
-        steepness = outcome.third_derivative_bound(eta, weights, radius * norms) * norms / 6
+        norms = np.sqrt(whitening.squared_norms(whitened))
+        third = outcome.family.third_derivative_bound(outcome, eta, weights, radius * norms)
+        steepness = third * norms / 6
         found = steepness * norms**2
         light = (found < most_bound) & (norms < most_leverage)
         if not light.all():
             for values in (found, slopes, weights, steepness):
                 values[~light] = 0
         bounds[block], curvatures[block] = found, weights - ~light
-        slope = slopes @ whitened
-        whitened *= np.sqrt(weights)[:, None]
-        return slope, whitened.T @ whitened, float((steepness / (weights + 1e-300)).max())
+        steepest = float((steepness / (weights + 1e-300)).max())
+        return whitened.transposed_times(slopes), whitened.gram(weights), steepest
 
     slope, curvature, steepest = np.zeros(width), np.zeros((width, width)), 0.0
-    for part in workers.map(block_sums, row_blocks(rows, width)):
+    for part in workers.map(block_sums, model.matrix.blocks()):
         slope, curvature, steepest = slope + part[0], curvature + part[1], max(steepest, part[2])
+    slope, curvature = slope @ whitening.back, whitening.back.T @ curvature @ whitening.back
     cumulative = np.cumsum(bounds, out=bounds)
     # The second bound uses that the rows' curvatures add up to about the identity in z.
     total_bound = min(cumulative[-1] / laplace.scale**2, steepest)
@@ -84,7 +86,8 @@ class Surrogate:
         self._expansion, self._level, self._heavy = expansion, laplace.fit, None
         self.cost = float(len(laplace.centre) ** 2)
         if len(heavy := expansion.heavy):
-            exact = CpuLikelihood(model.compact[heavy], rows_of(model.outcome[heavy]), workers)
+            rows = model.outcome.family.rows(model.outcome[heavy])
+            exact = CpuLikelihood(model.matrix[heavy], rows, workers)
             self._heavy = Whitened(exact, laplace)
             self._level -= exact.values(laplace.centre[None])[0]
             self.cost += exact.cost

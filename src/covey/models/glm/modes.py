@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.newton import Derivatives, ModeSearch
 from covey.fixed_effects.scale import Scale
+from covey.linalg.design_matrix import squared_norms
 from covey.models.glm.posterior import ScaledPosterior
-from covey.runtime.workers import row_blocks
 from covey.sampling.location_scale import LocationScale
 
 # In log mass: a region this far below the best mode is not worth a visit.
@@ -44,7 +44,7 @@ def find_modes(
         if mass > masses.max() - _NEGLIGIBLE
     ]
     regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
-    if search.model.outcome.family.name == "gaussian":
+    if search.model.outcome.family.has_plateau:
         regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
     posterior = ScaledPosterior(search.likelihood, best, scale)
     guesses = [posterior.shape_of(*region) for region in regions]
@@ -55,26 +55,24 @@ def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
     outcome, prior = search.model.outcome, search.model.prior
     if prior.log_density(first.centre) < -_STRAINED_PRIOR:
         yield search.best_of(prior.mean[None], np.linalg.inv(prior.root), from_the_data=True)
-    if outcome.family.name != "gaussian":
+    if not outcome.family.has_plateau:
         return
     yield search.after_one_step(first, _about_the_response(outcome, leftovers=False))
     if -2 * first.fit > _POOR_FIT * np.square(outcome.y).sum():
         yield search.after_one_step(first, _about_the_response(outcome, leftovers=True))
-    if outcome.family.link == "inverse":
-        yield search.starting_point(-outcome.constant_predictor())
+    if outcome.family.link_function.has_pole:
+        yield search.starting_point(sign=-1.0)
 
 
 def _about_the_response(outcome: Outcome, leftovers: bool) -> Derivatives:
     """Expands each row's likelihood at a mean near its response, or what a fit leaves of that."""
-    least = 0.05 * np.abs(outcome.y).mean() or 1.0
+    least, link = 0.05 * np.abs(outcome.y).mean() or 1.0, outcome.family.link_function
 
     def derivatives(rows: Outcome, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if leftovers:
             rows = replace(rows, y=rows.y - rows.family.mean(eta))
-        if rows.family.link == "log":
-            near = np.log(np.maximum(rows.y, least))
-        else:
-            near = 1 / np.copysign(np.maximum(np.abs(rows.y), least), rows.y)
+        signs = np.copysign(1, rows.y) if link.has_pole else 1
+        near = link.predictor(signs * np.maximum(signs * rows.y, least))
         slopes, weights = rows.derivatives(near)
         return slopes + weights * (near - eta), weights
 
@@ -116,15 +114,14 @@ def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[_Region]:
     """Some means near zero: the mode, drawn out along the rows whose means are least sure."""
     model = search.model
     rows, width = model.matrix.shape
-    etas = model.matrix @ best.centre + model.outcome.shift
-    blocks = row_blocks(rows, width)
-    sds = np.concatenate([np.linalg.norm(model.matrix[b] @ best.basis, axis=1) for b in blocks])
-    relative = sds if model.outcome.family.link == "log" else sds / np.abs(etas)
+    etas = model.matrix.times(best.centre) + model.outcome.shift
+    sds = np.sqrt(squared_norms(model.matrix, best.basis, search.workers))
+    relative = sds / np.abs(etas) if model.outcome.family.link_function.has_pole else sds
     spare = max(rows - best.data_precision.sum(), 1.0)
     depths = spare / 2 * np.log1p(1 / (spare * relative**2))
     guesses, taken = [], np.zeros((0, width))
     for row in np.argsort(depths)[:1000]:
-        direction = model.matrix[row] @ best.basis / sds[row]
+        direction = model.matrix[row : row + 1].times(best.basis)[0] / sds[row]
         reach = float(np.square(direction) @ best.prior_precision) ** -0.5
         if not depths[row] < _NEGLIGIBLE + math.log(reach) or len(taken) == _MOST_ROW_DIRECTIONS:
             break

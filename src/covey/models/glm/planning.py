@@ -1,13 +1,12 @@
 """Chooses how a GLM is sampled, and warms its particles up."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
 from covey.backends.dispatch import Likelihood, choose_likelihood, cpu_likelihood
 from covey.errors import check_choice
-from covey.families.family import Family
+from covey.families.base import Family
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
@@ -25,22 +24,16 @@ from covey.sampling.warmup import WarmUp
 MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
 
 
-@dataclass(frozen=True)
-class Plan:
-    posterior: Posterior
-    start: Start
-
-
 def check_move(move: str, family: Family) -> None:
-    if check_choice("move", move, MOVES) == "direct" and family.link != "identity":
+    if check_choice("move", move, MOVES) == "direct" and not family.is_linear:
         raise ValueError(f"move='direct' is only for gaussian('identity'), not {family}.")
-    if move == "thinning" and family.name == "gaussian":
-        raise ValueError("move='thinning' is for the binomial, Poisson and Gamma families.")
+    if move == "thinning" and not family.third_derivative_bound:
+        raise ValueError(f"move='thinning' has no bound for the {family.name} family.")
 
 
 def likelihood_for(model: Glm, backend: str, move: str, workers: Workers) -> Likelihood:
-    family, on_cpu = model.outcome.family, cpu_likelihood(model.compact, model.rows, workers)
-    has_shortcut = family.link == "identity" or (family.name != "gaussian" and may_pay(model))
+    family, on_cpu = model.outcome.family, cpu_likelihood(model.matrix, model.rows, workers)
+    has_shortcut = family.is_linear or may_pay(model)
     full_passes = move in ("independence", "hmc", "random_walk") or (
         move == "auto" and not has_shortcut
     )
@@ -55,16 +48,15 @@ def plan(
     rng: np.random.Generator,
     workers: Workers,
     mode: Laplace | None = None,
-) -> Plan:
+) -> tuple[Posterior, Start]:
     particles, family = settings.particles(model.dimension, move), model.outcome.family
     guesses: list[LocationScale] = []
-    if model.scale is not None and family.link == "identity":
+    if model.scale is not None and family.is_linear:
         linear = LinearPosterior.of(model, model.scale)
         posterior: Posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
         if move in ("auto", "direct"):
-            return Plan(
-                posterior,
-                Start(Direct(linear.draw_points), np.zeros((particles, model.dimension))),
+            return posterior, Start(
+                Direct(linear.draw_points), np.zeros((particles, model.dimension))
             )
         if len(linear.grid.valleys()):
             guesses = linear.modes()
@@ -76,10 +68,10 @@ def plan(
             posterior, guesses = find_modes(search, model.scale, mode)
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
-        return Plan(posterior, warm_up.multimodal(guesses, "auto" if move == "thinning" else move))
+        return posterior, warm_up.multimodal(guesses, "auto" if move == "thinning" else move)
     full_pass = functools.partial(warm_up.near_mode, LocationScale.standard(model.dimension), move)
     if move == "thinning":
-        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=None))
-    if move == "auto" and family.name != "gaussian" and may_pay(model):
-        return Plan(posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass))
-    return Plan(posterior, full_pass())
+        return posterior, tuned_thinning(model, posterior, warm_up, fallback=None)
+    if move == "auto" and may_pay(model):
+        return posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass)
+    return posterior, full_pass()

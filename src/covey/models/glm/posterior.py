@@ -86,14 +86,14 @@ class ScaledPosterior(Posterior):
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         _, scale, z, _ = self._unpack(points)
-        return np.column_stack([self.laplace.coefficients(z), self.scale.parameter(scale)])
+        return np.column_stack([self.laplace.coefficients(z), scale**self.scale.parameter.power])
 
     def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         _, scale, z, _ = self._unpack(points)
         return z, scale**-2.0
 
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
-        scale = self.scale.from_parameter(parameters[:, -1])
+        scale = parameters[:, -1] ** (1 / self.scale.parameter.power)
         means, sds = self._conditional(scale)
         last = (self.scale.prior.axis(scale) - self.laplace.axis) / self.laplace.axis_sd
         return np.column_stack([(super().points_of(parameters[:, :-1]) - means) / sds, last])
@@ -118,7 +118,7 @@ class ScaledPosterior(Posterior):
         pull = np.square(self.laplace.scale * sds / scale[:, None])
         sd_growth = pull * self.laplace.data_precision
         z_growth = sd_growth * (2 * z - sds * points[:, :-1]) - 2 * pull * self._data_slope
-        scale_slopes = self.scale.normaliser_slope(scale) - 2 * fits / scale**2
+        scale_slopes = self.scale.rows * self.scale.dispersion.slope(scale) - 2 * fits / scale**2
         scale_slopes += (sd_growth + z_growth * z_slopes).sum(axis=1)
         axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
         gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covey.backends.rows import Rows
+from covey.compiled.rows import PackedRows
 from covey.compiled.simd import WIDTH
 from covey.compiled.thinning import thinning_loop
 from covey.fixed_effects.model import Glm
+from covey.linalg.design_matrix import DesignMatrix
 from covey.models.glm.expansion import Expansion, Surrogate, expand, usual_radius
 from covey.models.glm.posterior import Posterior
 from covey.sampling.location_scale import LocationScale
@@ -37,8 +38,8 @@ class Thinning:
 
     inner: Move
     surrogate: Posterior
-    matrix: np.ndarray
-    rows: Rows
+    matrix: DesignMatrix
+    rows: PackedRows
     expansion: Expansion
     efficiency: float = 1.0
     name = "thinning"
@@ -80,17 +81,18 @@ class Thinning:
     ) -> tuple[Segment, np.ndarray]:
         """The segment, with its work in multiplications for `passes`, and the last weights."""
         laplace, expansion, rows = self.surrogate.laplace, self.expansion, self.rows
-        everything = np.concatenate([points, proposed])
+        matrix, everything = self.matrix, np.concatenate([points, proposed])
         all_weights = np.concatenate([weights, offered])
         z, precisions = self.surrogate.z_and_precision(everything)
         lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
         sizes = np.where(lengths <= expansion.radius, precisions * lengths * lengths**2, np.inf)
         held = np.empty((len(proposed) // len(points), len(points)), dtype=np.int64)
         row_counts = np.zeros(2, dtype=np.int64)
-        response = rows.shift, rows.first, rows.second
-        thinning_loop(rows.kind)(
-            (self.matrix, laplace.centre, *response, expansion.curvatures, expansion.cumulative),
-            (z @ laplace.basis.T, precisions, sizes, all_weights, np.concatenate([weights, bars])),
+        centre, changes = map(matrix.for_loops, (laplace.centre, z @ laplace.basis.T))
+        design, response = (matrix.dense, matrix.codes, matrix.values), (rows.first, rows.second)
+        thinning_loop(rows.likelihood)(
+            (design, centre, rows.shift, *response, expansion.curvatures, expansion.cumulative),
+            (changes, precisions, sizes, all_weights, np.concatenate([weights, bars])),
             rng,
             held,
             row_counts,
@@ -98,7 +100,7 @@ class Thinning:
         )
         if row_counts[1]:
             raise RuntimeError(
-                f"Row {row_counts[1] - 1} of the design broke its bound in the thinning move, so the "
+                f"Row {row_counts[1] - 1} broke its bound in the thinning move, so the "
                 "draws would not be exact. Please report this, and use move='hmc' meanwhile."
             )
         acceptance = float(np.mean(held.ravel() == np.arange(len(points), len(everything))))
@@ -109,7 +111,7 @@ class Thinning:
 def may_pay(model: Glm) -> bool:
     """With fewer rows than this, nearly all of them would be heavy."""
     rows, width = model.matrix.shape
-    return rows > max(5 * width**2, 500)
+    return bool(model.outcome.family.third_derivative_bound) and rows > max(5 * width**2, 500)
 
 
 def tuned_thinning(

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from covey.errors import listed
 from covey.formula.columns import as_numbers
+from covey.formula.design import Design
 from covey.formula.table import Columns, Table
 from covey.gp.dense import check_dense_size
 
@@ -122,3 +123,25 @@ def restored(matrix: np.ndarray, z_kind: str) -> np.ndarray | None:
         f"({square[row, column]:.3g} and {square[column, row]:.3g}). Were its rows reordered "
         "without its columns? To take Z as it stands, pass z_kind='coordinates'."
     )
+
+
+def of_design(z: Any, z_kind: str, design: Design) -> tuple[np.ndarray, list[str], str]:
+    """The used rows' coordinates, their columns' names if they have any, and their kind."""
+    columns, names, square = design.columns, list(design.extra_columns), None
+    if names:
+        points = from_columns(columns, names)
+    else:
+        points, names = as_matrix(z, columns.index)
+    if len(points) == len(columns.index):
+        if z_kind == "coclustering":
+            check_finite(points, columns.whole(), names)
+        square = restored(points, z_kind)
+        points = (points if square is None else square)[columns.positions(slice(None))].copy()
+    elif z_kind == "coclustering":
+        raise ValueError("With rows dropped, pass a co-clustering Z as an array, not by names.")
+    check_finite(points, columns, names)
+    if (points == points[0]).all():
+        raise ValueError("Z is the same in every row used, so h could only be a constant.")
+    if square is None:
+        return points, names, "coordinates"
+    return points, names if len(names) == len(square) else [], "coclustering"

@@ -1,29 +1,41 @@
-"""h at the fitted rows, on average and at new points, from arrays of draws."""
+"""h as a term of the linear predictor: at the fitted rows, on average, and at new points."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from covey.gp.covariance import ExactCovariance, KnotCovariance, joint_draws, marginal_draws
 from covey.gp.dense import check_dense_size, correlations, squared_distances
+from covey.models.kmr.coordinates import check_finite, from_columns
 from covey.models.kmr.locations import Locations
-from covey.results.prediction import ByBlock
+from covey.models.kmr.model import KmrState
 from covey.runtime.seeds import generator
 from covey.runtime.workers import slices
+from covey.storage.record import Record
+from covey.terms.term import ByBlock, Rows, Term
 
-_VALUES_PER_BLOCK = 2**20
 
-
-@dataclass(frozen=True)
-class KernelEffect:
+class KernelEffect(Term):
     """By draw: h's `values` at the rows, or at any knots; the phi they were drawn at; sigma2_h."""
 
-    locations: Locations
-    values: np.ndarray
-    phis: np.ndarray
-    variances: np.ndarray
-    seed: int
+    def __init__(self, record: Record[KmrState], columns: Sequence[str] = ()) -> None:
+        self._state, self.seed, self.columns = record.state, record.seed, columns
+        self.values, self.phis = record.flat[:, len(record.names) :], record.state.node_phis
+        self.variances, self.order = record.of("sigma2_h"), len(record.state.points)
+
+    def effect(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
+        """Rows with no Z get the average of the fitted ones."""
+        if rows.is_fitted:
+            return self.fitted(chosen)
+        if not self.columns and "Z" not in rows.given:
+            return self.average(chosen)
+        points = from_columns(rows.columns, self.columns) if self.columns else rows.given["Z"]
+        check_finite(points, rows.columns, self._state.z_names)
+        return self.at(points, chosen, rng)
+
+    def squares(self) -> np.ndarray:
+        """The squared distances between all rows, which are too many to keep."""
+        return Locations(self._state.points).squares
 
     def nodes(self, chosen: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         """For each phi at which h was drawn: 1 / phi^2, and which of `chosen` were drawn there."""
@@ -32,7 +44,7 @@ class KernelEffect:
             yield float(phi**-2), np.flatnonzero(phis == phi)
 
     def fitted(self, chosen: np.ndarray) -> ByBlock:
-        points, knots, nodes = self.locations.points, self.locations.knots, []
+        points, knots, nodes = self._state.points, self._state.knots, []
         if knots is None:
             return lambda block: self.values[chosen, block]
         for rate, members in self.nodes(chosen):
@@ -49,8 +61,8 @@ class KernelEffect:
 
     def average(self, chosen: np.ndarray) -> ByBlock:
         """Over the fitted rows: (chosen, 1), whatever the block."""
-        h, rows = self.fitted(chosen), len(self.locations.points)
-        blocks = slices(rows, max(1, _VALUES_PER_BLOCK // len(chosen)))
+        h, rows = self.fitted(chosen), len(self._state.points)
+        blocks = slices(rows, max(1, self.values_per_block // len(chosen)))
         average = np.sum([h(block).sum(axis=1, keepdims=True) for block in blocks], 0) / rows
         return lambda block: average
 
@@ -58,14 +70,15 @@ class KernelEffect:
         self, points: np.ndarray, chosen: np.ndarray, rng: np.random.Generator | None
     ) -> ByBlock:
         """With `rng`, an exact h is drawn jointly, and what knots miss is drawn row by row."""
-        knots, sds = self.locations.knots, np.sqrt(self.variances[chosen, None])
+        knots, sds = self._state.knots, np.sqrt(self.variances[chosen, None])
         # One normal for each draw serves every row, so no row's prediction depends on the others.
         shared = sds * generator(self.seed, 0).standard_normal((len(chosen), 1))
         nodes: list[tuple] = []
+        squares = self.squares() if knots is None else np.zeros(0)
         for rate, members in self.nodes(chosen):
             values = self.values[chosen[members]]
             if knots is None:
-                given = ExactCovariance(correlations(self.locations.squares, rate))
+                given = ExactCovariance(correlations(squares, rate))
                 nodes.append((rate, members, given, given.whiten(values[:, given.pivots])))
             else:
                 covariance = KnotCovariance(knots, rate)
@@ -80,7 +93,7 @@ class KernelEffect:
             return values
 
         def exact(block: slice) -> np.ndarray:
-            across = squared_distances(points[block], self.locations.points)
+            across = squared_distances(points[block], self._state.points)
             values = np.empty((len(chosen), len(across)))
             for rate, members, given, known in nodes:
                 features = given.whiten(correlations(across[:, given.pivots], rate)).T

@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from covey.compiled.logistic import softplus_and_logistic
-from covey.compiled.logit_normal import logit_normal
 from covey.errors import check_number
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.gp.covariance import KnotCovariance
 from covey.gp.dense import correlations
 from covey.gp.spectrum import DenseSpectrum, KnotSpectrum, Spectrum
 from covey.models.kmr.bands import Bands
 from covey.models.kmr.locations import Locations
-from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import check_override
+from covey.terms.regression import Regression
 
 _KEYS = ("sigma2_h_shape", "sigma2_h_scale", "phi_lower", "phi_upper", "nugget_sd_mean")
 # With a lower bound of 0, phi starts at this share of the least distance between rows.
@@ -42,6 +40,23 @@ class KernelPrior:
         """Of log sigma2_h and the nugget's sd, up to a constant."""
         of_h = -self.sigma2_h_shape * log_variances - self.sigma2_h_scale * np.exp(-log_variances)
         return of_h - nugget_sds / (self.nugget_sd_mean or 1)
+
+
+@dataclass(frozen=True)
+class KmrState:
+    """A record's draws end with h: at the `points` of Z, or at any `knots`.
+
+    Each was drawn at one of `node_phis`. The knots may cut phi off at a `least_phi`.
+    """
+
+    points: np.ndarray
+    z_names: list[str]
+    z_kind: str
+    knots: np.ndarray | None
+    prior: KernelPrior
+    node_phis: np.ndarray
+    rank_error: float
+    least_phi: float
 
 
 def kernel_fields(override: Any) -> dict[str, float]:
@@ -77,8 +92,7 @@ class Kmr:
     The linear predictor is then `shift + design @ b + h`.
     """
 
-    successes: np.ndarray
-    trials: np.ndarray
+    outcome: Outcome
     shift: np.ndarray
     design: np.ndarray
     prior_mean: np.ndarray
@@ -87,18 +101,11 @@ class Kmr:
     prior: KernelPrior
 
     @classmethod
-    def of(
-        cls,
-        matrix: np.ndarray,
-        outcome: Outcome,
-        coefficients: NormalPrior,
-        locations: Locations,
-        prior: KernelPrior,
-    ) -> "Kmr":
-        basis = coefficients.orthogonal_basis(matrix)
-        mean, trials = coefficients.mean, outcome.trials_or_ones
-        shift = matrix @ mean + outcome.shift
-        return cls(outcome.y, trials, shift, matrix @ basis, mean, basis, locations, prior)
+    def of(cls, table: Regression, locations: Locations, prior: KernelPrior) -> "Kmr":
+        matrix, mean = table.design.matrix.toarray(), table.prior.mean
+        basis, shift = table.prior.orthogonal_basis(matrix), matrix @ mean + table.outcome.shift
+        outcome = replace(table.outcome, trials=table.outcome.trials_or_ones)
+        return cls(outcome, shift, matrix @ basis, mean, basis, locations, prior)
 
     @property
     def prior_least_phi(self) -> float:
@@ -117,9 +124,9 @@ class Kmr:
     @functools.cached_property
     def empirical_rates(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's share of successes, drawn a little to that of all; and its curvature there."""
-        pooled = (self.successes.sum() + 0.5) / (self.trials.sum() + 1)
-        rates = (self.successes + 2 * pooled) / (self.trials + 2)
-        return rates, self.trials * rates * (1 - rates)
+        successes, trials = self.outcome.y, self.outcome.trials_or_ones
+        rates = (successes + 2 * ((successes.sum() + 0.5) / (trials.sum() + 1))) / (trials + 2)
+        return rates, trials * rates * (1 - rates)
 
     @functools.cached_property
     def bands(self) -> Bands | None:
@@ -144,14 +151,6 @@ class Kmr:
 
         After it come as many as are asked for of its slope and its downward curvature.
         """
-        eta, successes, trials = latent + self.shift[rows], self.successes[rows], self.trials[rows]
-        if self.bands is not None:
-            smoothed = logit_normal(eta, nugget_sds[:, None], successes, trials)
-            return list(smoothed[: derivatives + 1])
-        softplus, rates = softplus_and_logistic(eta)
-        found = [successes * eta - trials * softplus]
-        if derivatives:
-            found.append(successes - (means := trials * rates))
-        if derivatives > 1:
-            found.append(means * (1 - rates))
-        return found
+        outcome, sds = self.outcome[rows], None if self.bands is None else nugget_sds[:, None]
+        eta = latent + self.shift[rows]
+        return outcome.family.integrated_likelihood(outcome, eta, sds, derivatives)

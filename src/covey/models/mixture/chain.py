@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from covey.compiled.latents import draw_polya_gamma, draw_utilities
 from covey.gp.cholesky import LowRankFactor, Predictor, Responses
 from covey.models.mixture.metropolis import FAILURES, CollapsedMetropolis, factorise
 from covey.models.mixture.model import MixtureModel
@@ -17,7 +16,7 @@ from covey.runtime.workers import working
 
 # The acceptance counts' last row, for moves under the sites.
 UNDER_SITES = FAILURES + 1
-_PROBIT_SWEEPS = 6
+_CHEAP_SWEEPS = 6
 _CLUSTER_STEPS = 3
 # Now and then a move skips the surrogate, which might shun a place that the posterior favours.
 _DIRECT_EVERY = 4
@@ -53,7 +52,7 @@ class _Chain:
             if count % _DIRECT_EVERY == 0:
                 metropolis.exact_step(rng)
             # Under sites, only lambda_id still depends on many sweeps.
-            self.sweep(rng, _PROBIT_SWEEPS if self.model.has_clusters or not under_sites else 2)
+            self.sweep(rng, _CHEAP_SWEEPS if self.model.has_clusters or not under_sites else 2)
         else:
             for _ in range(self.tuning.steps):
                 metropolis.exact_step(rng)
@@ -65,24 +64,25 @@ class _Chain:
         coefficients = self.model.prior_mean + self.model.basis @ b
         return np.concatenate([coefficients, [metropolis.sigma2], metropolis.theta, rest])
 
-    def sweep(self, rng: np.random.Generator, probit_sweeps: int) -> None:
-        """Update all but r and lambda. A probit's sweeps are cheap, so it can afford several."""
+    def sweep(self, rng: np.random.Generator, cheap_sweeps: int) -> None:
+        """Update all but r and lambda. With fixed weights, several sweeps are cheap."""
         model, metropolis = self.model, self.metropolis
+        is_cheap = model.latents and model.latents.fixed_weights
         steps = bool(len(self.tuning.model_knots) and model.has_clusters)
-        for _ in range(probit_sweeps if model.link == "probit" else 1):
-            if model.is_gaussian:
+        for _ in range(cheap_sweeps if is_cheap else 1):
+            if not model.latents:
                 metropolis.step_sigma2(rng)
             else:
                 fixed, intercepts = metropolis.draw_predictor(rng)
                 effects = fixed + intercepts[model.clusters] if len(intercepts) else fixed
                 self._redraw_latent(metropolis.theta, effects, rng)
-            for _ in range(steps * (1 if model.link == "probit" else _CLUSTER_STEPS)):
+            for _ in range(steps * (1 if is_cheap else _CLUSTER_STEPS)):
                 metropolis.step_cluster_variance(rng)
 
     def _redraw_latent(
         self, theta: np.ndarray, effects: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.latent = draw_latent(self.model, self.model.shift + effects, rng)
+        self.latent = self.model.draw_latent(effects, rng)
         self.metropolis.follow(theta, self.model.responses(self.latent))
 
     def _move_under_sites(self, rng: np.random.Generator) -> None:
@@ -109,22 +109,12 @@ class _Chain:
             other.take(start)
 
 
-def draw_latent(model: MixtureModel, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Albert and Chib's (1993) utilities for the probit; Polya-Gamma precisions for the logit."""
-    latent, eta = np.empty(len(eta)), np.nan_to_num(eta)
-    if model.link == "logit":
-        draw_polya_gamma(model.trials.copy(), eta, rng, latent)
-    else:
-        draw_utilities(model.y.copy(), eta, rng, latent)
-    return latent
-
-
 def predictors(model: MixtureModel, tuning: Tuning, state: State, count: int) -> list[Predictor]:
     """Draws for a binary outcome, at the state's r and lambda."""
     chain, found = _Chain(model, tuning, state, lambda: None), []
     rng = generator(*state.key, state.count, 1)
     for _ in range(count):
-        chain.sweep(rng, _PROBIT_SWEEPS)
+        chain.sweep(rng, _CHEAP_SWEEPS)
         found.append(chain.metropolis.draw_predictor(rng))
     return found
 

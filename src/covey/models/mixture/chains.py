@@ -1,25 +1,22 @@
 """The chains for one data set: their stage, their draws, and the decision of what to do next."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from covey.compiled.spike_slab import ProposalTable
-from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, error_notes
+from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND
 from covey.models.mixture.chain import UNDER_SITES, no_counts
 from covey.models.mixture.initialisation import initialised
-from covey.models.mixture.metropolis import CORRECTIONS, FAILURES, is_often_refused
+from covey.models.mixture.metropolis import CORRECTIONS, is_often_refused
 from covey.models.mixture.model import MixtureModel
-from covey.models.mixture.sites import Sites
 from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.tuning import first_state, first_tuning, rank_error, retuned
 from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import Diagnostics, diagnose, mean_ess
-from covey.sampling.settings import MOST_STORED_VALUES
-from covey.storage.record import Record
+from covey.sampling.settings import MOST_STORED_VALUES, Settings
 
 # Iterations of each chain. The last stage is repeated while the rank or the chains are unsettled.
 _WARM_UP = (10, 20, 40)
@@ -29,14 +26,12 @@ DRAWS_PER_ESS = 150
 _RARELY_IN = 0.02
 _CHAINS_KEY = 7
 SAMPLING, DONE = -1, -2
-_SAVED_FIELDS = ("ess", "rank", "stage", "target", "may_discard")
 
 
 @dataclass
-class Chains:
+class Progress:
     """`stage` counts warm-up's stages, and is then SAMPLING or DONE. `draws` are working ones."""
 
-    model: MixtureModel
     ess: int
     rank: int | str | None
     tuning: Tuning
@@ -47,13 +42,18 @@ class Chains:
     acceptance_counts: np.ndarray = field(default_factory=no_counts)
     may_discard: bool = True
 
+
+@dataclass(kw_only=True)
+class Chains(Progress):
+    model: MixtureModel
+
     @classmethod
     def new(
-        cls, model: MixtureModel, ess: int, rank: Any, count: int, seed: int, number: int
+        cls, model: MixtureModel, settings: Settings, rank: Any, seed: int, number: int
     ) -> "Chains":
-        key, shares = (seed, _CHAINS_KEY, number), np.linspace(0.9, 0.3, count)
+        key, shares = (seed, _CHAINS_KEY, number), np.linspace(0.9, 0.3, settings.k or 0)
         states = [first_state(model, (*key, chain), share) for chain, share in enumerate(shares)]
-        return cls(model, ess, rank, first_tuning(model, rank), states)
+        return cls(settings.ess, rank, first_tuning(model, rank), states, model=model)
 
     def add(self, results: list[tuple[State, np.ndarray, np.ndarray]], workers: Workers) -> None:
         """Take each chain's next iterations."""
@@ -127,68 +127,14 @@ class Chains:
         moves, kept = counts[UNDER_SITES]
         return float(accepted / max(tried, 1) * (kept / moves if moves else 1))
 
-    def packed(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """All but the model and the draws, for a checkpoint or a saved fit."""
-        tuning, first = self.tuning, self.states[0]
-        header = {name: getattr(self, name) for name in _SAVED_FIELDS}
-        header |= {"steps": tuning.steps, "sigma2": tuning.sigma2}
-        header |= {"key": list(first.key[:-1]), "count": first.count}
-        arrays = tuning.table._asdict() | {"tally": self.acceptance_counts}
-        arrays |= {"surrogate_knots": tuning.surrogate_knots, "model_knots": tuning.model_knots}
-        arrays |= {"site_centre": tuning.sites.centre, "site_weights": tuning.sites.weights}
-        arrays["sketch_rates"] = tuning.sketch_rates
-        for name in ("theta", "sigma2", "latent"):
-            arrays[f"last_{name}"] = np.array([getattr(state, name) for state in self.states])
-        return header, arrays
-
-    @classmethod
-    def unpacked(
-        cls,
-        model: MixtureModel,
-        header: dict[str, Any],
-        arrays: dict[str, np.ndarray],
-        draws: np.ndarray,
-    ) -> "Chains":
-        table = ProposalTable(*(np.array(arrays[name]) for name in ProposalTable._fields))
-        knots, rates = arrays["surrogate_knots"], arrays["sketch_rates"]
-        model_knots = arrays["model_knots"]
-        sites = Sites(arrays["site_centre"], arrays["site_weights"])
-        tuning = Tuning(table, knots, rates, model_knots, header["steps"], header["sigma2"], sites)
-        last = zip(arrays["last_theta"], arrays["last_sigma2"], arrays["last_latent"], strict=True)
-        key, count = header["key"], header["count"]
-        states = [State(*values, (*key, chain), count) for chain, values in enumerate(last)]
-        fields = {name: header[name] for name in _SAVED_FIELDS}
-        fields |= {"draws": draws, "acceptance_counts": arrays["tally"]}
-        return cls(model, tuning=tuning, states=states, **fields)
+    def progress(self) -> Progress:
+        return Progress(*(getattr(self, own.name) for own in fields(Progress)))
 
 
 def reported_draws(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
     """The coefficients, sigma2, lambda, lambda_id and r, where they apply, in the user's units."""
     width, exposures, units = model.design.shape[1], model.points.shape[1], model.units
     beta, sigma2, rates, variances, _ = np.split(draws, np.cumsum([width, 1, exposures, 2]), axis=2)
-    parts = [beta] + [sigma2 * units.outcome**2] * model.is_gaussian
+    parts = [beta] + [sigma2 * units.outcome**2] * (not model.latents)
     parts += [variances[:, :, : 1 + model.has_clusters], rates / units.exposures**2]
     return np.concatenate(parts, axis=2)
-
-
-def record_of(
-    chains: Chains,
-    names: list[str],
-    options: dict[str, Any],
-    earlier: dict[str, np.ndarray],
-    workers: Workers,
-) -> Record:
-    """A draw has the reported parameters, then the working ones. Arrays join the `earlier`."""
-    model, (header, arrays) = chains.model, chains.packed()
-    notes, error = [], None
-    if failures := int(chains.acceptance_counts[FAILURES, 0]):
-        notes.append(f"{failures:,} proposals were rejected for a numerically singular covariance.")
-    if len(chains.tuning.model_knots):
-        error = chains.rank_error()
-        notes += error_notes(error)
-    options = options | {"job": header, "seed": header["key"][0], "part": header["key"][-1]}
-    options |= {"notes": notes, "rank_error": error, "move": chains.tuning.move}
-    options |= {"acceptance_rate": chains.acceptance, "outcome_unit": model.units.outcome}
-    arrays = earlier | arrays | {"exposure_units": model.units.exposures}
-    draws = np.concatenate([reported_draws(model, chains.draws), chains.draws], axis=2)
-    return Record("mixture", draws, len(draws), names, chains.convergence(workers), options, arrays)

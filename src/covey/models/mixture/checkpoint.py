@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +12,47 @@ import numpy as np
 import pandas as pd
 
 from covey.formula.table import Columns
-from covey.models.mixture.chains import Chains
+from covey.models.mixture.chains import Chains, Progress
+from covey.models.mixture.inputs import Mixture
 from covey.models.mixture.model import MixtureModel
 from covey.priors.coefficients import NormalPrior
+from covey.storage.fields import packed, unpacked
+from covey.storage.migrations import migrate_checkpoint
 from covey.storage.netcdf import Arrays, FilePath, Header, read_file, write_file
 
 _SECONDS_BETWEEN_SAVES = 10.0
+
+
+@dataclass(frozen=True)
+class _Contents:
+    checkpoint: str
+    prior_mean: np.ndarray
+    prior_root: np.ndarray
+    tables: list[Progress]
 
 
 class Checkpoint:
     """A run is known by its inputs as they were given, which no processor's rounding can change."""
 
     def __init__(
-        self, path: FilePath, columns: Columns, settings: dict[str, Any], prior: NormalPrior
+        self, path: FilePath, columns: Columns, mixture: Mixture, call: Header, prior: NormalPrior
     ) -> None:
-        self._path, self._saved = Path(path).expanduser(), -np.inf
-        self._identity = _identity(columns, settings | {"default_prior": prior.is_default})
-        self._header: Header = {"jobs": []}
-        self._arrays: Arrays = {}
-        self.prior = prior
+        self._path, self._saved, self.prior = Path(path).expanduser(), -np.inf, prior
+        settings = {
+            key: value for key, value in vars(mixture.mixture_prior).items() if value is not None
+        }
+        call = call | vars(mixture) | {"mixture_prior": settings, "default_prior": prior.is_default}
+        self._identity, self._tables = _identity(columns, call), list[Progress]()
         if self._path.exists():
             self._resume()
 
     def _resume(self) -> None:
         """Under the prior that the run began with."""
-        _, self._header, self._arrays = read_file(self._path)
-        if self._header.get("checkpoint") == self._identity:
-            given, mean, root = self.prior, self._arrays["prior_mean"], self._arrays["prior_root"]
+        version, header, arrays = read_file(self._path)
+        if header.get("checkpoint") == self._identity:
+            migrate_checkpoint(version, header, arrays)
+            given, saved = self.prior, unpacked(_Contents, header, arrays)
+            mean, root, self._tables = saved.prior_mean, saved.prior_root, saved.tables
             self.prior = replace(given, mean=mean, root=root)
             if given.is_default or (
                 np.array_equal(given.mean, mean)
@@ -56,24 +70,16 @@ class Checkpoint:
     def runs(self, models: Sequence[MixtureModel]) -> list[Chains]:
         """None, if the run is new."""
         # Imputed tables have the same columns as one table that stacks them.
-        if len(self._header["jobs"]) not in (0, len(models)):
+        if len(self._tables) not in (0, len(models)):
             raise self._mismatch()
-        runs = []
-        for number, fields in enumerate(self._header["jobs"]):
-            own = {name.removeprefix(f"job{number}_"): v for name, v in self._arrays.items()}
-            runs.append(Chains.unpacked(models[number], fields, own, own["path"]))
-        return runs
+        return [Chains(**vars(own), model=models[at]) for at, own in enumerate(self._tables)]
 
     def save(self, runs: Sequence[Chains], when_due: bool = False) -> None:
         if when_due and time.monotonic() - self._saved < _SECONDS_BETWEEN_SAVES:
             return
-        headers, arrays = [], {"prior_mean": self.prior.mean, "prior_root": self.prior.root}
-        for number, chains in enumerate(runs):
-            header, own = chains.packed()
-            headers.append(header)
-            own |= {"path": chains.draws}
-            arrays |= {f"job{number}_{name}": values for name, values in own.items()}
-        write_file(self._path, {"checkpoint": self._identity, "jobs": headers}, arrays)
+        tables, prior, arrays = [run.progress() for run in runs], self.prior, Arrays()
+        header = packed(_Contents(self._identity, prior.mean, prior.root, tables), arrays)
+        write_file(self._path, header, arrays)
         self._saved = time.monotonic()
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, check_number, listed, warn
+from covey.families.augmentation import Augmentation
 from covey.models.mixture.priors import check_exposures
 from covey.results.tables import interval_table, interval_values, ratio_values, tail_levels
 from covey.runtime.workers import Runtime, Workers, working
@@ -18,7 +18,6 @@ SCALES = ("link", "difference", "ratio")
 MOST_PROFILES = 5000
 # Each draw costs a factorisation, and further noise from it almost nothing.
 _SAMPLES_PER_DRAW = 8
-_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
 _RISK_NODES = 25
 _BINS = 400
 
@@ -162,7 +161,9 @@ def quantile_list(quantiles: Any) -> list[float]:
     return np.ravel(quantiles).tolist()
 
 
-def average_risk(link: str, eta: np.ndarray, variance: float, h: np.ndarray) -> np.ndarray:
+def average_risk(
+    latents: Augmentation, eta: np.ndarray, variance: float, h: np.ndarray
+) -> np.ndarray:
     """Over the rows' `eta` without h, and any random intercept of this variance.
 
     It is smooth in h, so a few values of h give all the others.
@@ -174,14 +175,7 @@ def average_risk(link: str, eta: np.ndarray, variance: float, h: np.ndarray) -> 
     weights = np.bincount(bins, np.append(1 - part, part), _BINS)[:_BINS]
 
     def log_risk(shifts: np.ndarray) -> np.ndarray:
-        predictors = shifts[:, None] + nodes
-        if link == "probit":
-            risks = special.ndtr(predictors / np.sqrt(1 + variance))
-        elif variance:
-            at_points = special.expit(predictors[..., None] + variance**0.5 * _POINTS)
-            risks = at_points @ _WEIGHTS / _WEIGHTS.sum()
-        else:
-            risks = special.expit(predictors)
+        risks = latents.mean(shifts[:, None] + nodes, variance**0.5)
         return np.log(np.maximum(risks @ weights / len(eta), 1e-300))
 
     domain = [h.min(), h.max() + 1e-6]

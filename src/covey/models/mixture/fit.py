@@ -1,36 +1,34 @@
 """The result of `kmr_mixture`."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from covey import pipeline
 from covey.errors import NotEstimableWarning, check_count, listed, warn
-from covey.gp.dense import check_dense_size
 from covey.gp.rank import describe_rank
 from covey.models.mixture import contrasts, loo, plots
-from covey.models.mixture.chains import SAMPLING, Chains, record_of
 from covey.models.mixture.contrasts import MOST_PROFILES, Contrasts, moved, quantile_list
-from covey.models.mixture.inputs import exposure_matrix, model_of
-from covey.models.mixture.model import Units
+from covey.models.mixture.effect import MixtureEffect
+from covey.models.mixture.inputs import Mixture, exposure_matrix, model_of
 from covey.models.mixture.priors import describe
-from covey.models.mixture.running import run_chains
+from covey.models.mixture.sampler import MixtureState, extended
 from covey.models.mixture.surface import Surface
-from covey.results.extending import extension_settings
-from covey.results.prediction import MOST_SIMULATED_VALUES, ByBlock, Rows
+from covey.results.pooling import by_table, tables_of
+from covey.results.posterior import Posterior
+from covey.results.prediction import check_h_size
 from covey.results.regression import RegressionFit
 from covey.results.tables import INTERVAL_COLUMNS, error_of_mean
-from covey.runtime.workers import Workers, slices, working
+from covey.runtime.workers import Workers, working
 from covey.storage.record import Record
+from covey.terms.group import GroupIntercepts
+from covey.terms.regression import Regression
+from covey.terms.term import Term
 
-# Summaries use evenly spaced draws, this many for each effective one asked for.
-_DRAWS_PER_ESS = 2
-_VALUES_PER_BLOCK = 2**23
 _FEW_NEIGHBOURS = 5
 _OVERALL_QUANTILES = tuple(percent / 100 for percent in range(25, 80, 5))
 _QUARTILES, _CHANGE = (0.25, 0.5, 0.75), (0.25, 0.75)
@@ -38,7 +36,7 @@ _QUARTILES, _CHANGE = (0.25, 0.5, 0.75), (0.25, 0.75)
 _TOO_FAR = 0.5
 
 
-class MixtureFit(RegressionFit):
+class MixtureFit(RegressionFit[MixtureState]):
     """The posterior of a mixture model. Predictions are for a random intercept of zero.
 
     Summaries have `mean`, `sd`, and an interval from `lower` to `upper` that holds `level`.
@@ -46,53 +44,43 @@ class MixtureFit(RegressionFit):
     compare risks averaged over the observed covariates. A ratio's table also has its `median`.
     """
 
-    _CHAIN = "chain"
+    _MODEL, _STATE, _CHAIN = "mixture", MixtureState, "chain"
 
     @property
     def rank(self) -> int | None:
         """The number of knots of a low-rank fit; with imputed tables, the most that any has."""
-        records = self._record.parts or [self._record]
-        return max(len(record.arrays["model_knots"]) for record in records) or None
+        tunings = [table.state.progress.tuning for table in self._record.tables]
+        return max(len(tuning.model_knots) for tuning in tunings) or None
 
     @functools.cached_property
     def h(self) -> np.ndarray:
         """h at each used row: draws by rows, in the order of `draws`. It is computed on demand."""
-        if len(self._flat) * self.n_rows > MOST_SIMULATED_VALUES:
-            raise ValueError(
-                f"h would be past the limit of {MOST_SIMULATED_VALUES:,} values. Use predict."
-            )
-        values = np.empty((len(self._flat), self.n_rows))
+        check_h_size(len(self._record.flat), self.n_rows, "predict")
         with self._runtime.working() as workers:
-            for part, members, own in self._by_part(np.arange(len(values))):
-                values[members] = part._surface.sample(part._exposures, own, workers, fitted=True)
-        return values
+            return self._h_at(None, np.arange(len(self._record.flat)), workers)
 
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """As for a GLM. Under the default slab r has no mean, so it has only its quantiles."""
         table = super().summary(level=level, exponentiate=exponentiate)
-        fields = self._options["mixture_prior"]
-        if fields["r_prior"] == "invunif":
-            pairs = zip(self._options["exposures"], fields["r_a"], strict=True)
+        if (prior := self._mixture.mixture_prior).r_prior == "invunif":
+            pairs = zip(self._mixture.exposures, prior.slabs[:, 0], strict=True)
             without_mean = [f"r[{name}]" for name, least in pairs if not least]
             table.loc[without_mean, ["mean", "sd", "mcse"]] = np.nan
         return table
 
     def pips(self) -> pd.DataFrame:
         """By exposure: the posterior inclusion probability, its Monte Carlo error and its prior."""
-        options, exposures = self._options, self._options["exposures"]
-        first, fields = self._record.names.index(f"r[{exposures[0]}]"), options["mixture_prior"]
-        included = self._record.draws[:, :, first : first + len(exposures)] > 0
-        table = pd.DataFrame(index=pd.Index(exposures, name="exposure"))
+        mixture, last = self._mixture, len(self._record.names)
+        included = self._record.draws[:, :, last - len(mixture.exposures) : last] > 0
+        table = pd.DataFrame(index=pd.Index(mixture.exposures, name="exposure"))
         table["pip"] = included.mean(axis=(0, 1))
         with working(1):
-            tables = self._tables_of(np.arange(len(self._flat)))
-            table["mcse"] = error_of_mean(1.0 * included, tables)
-        table["prior"] = 1.0
-        for members in options["groups"]:
-            rate = 1 / (1 + fields["inclusion_b"] / fields["inclusion_a"])
-            table.loc[members, "prior"] = rate / len(members)
-        if options["group_names"]:
-            named = zip(options["group_names"], options["groups"], strict=True)
+            table["mcse"] = error_of_mean(1.0 * included, tables_of(self._record))
+        table["prior"], (a, b) = 1.0, mixture.mixture_prior.inclusion
+        for members in mixture.groups:
+            table.loc[members, "prior"] = 1 / (1 + b / a) / len(members)
+        if mixture.group_names:
+            named = zip(mixture.group_names, mixture.groups, strict=True)
             table["group"] = pd.Series({one: name for name, members in named for one in members})
             table["group_pip"] = table.groupby("group")["pip"].transform("sum").clip(upper=1)
             table["conditional_pip"] = table["pip"] / table["group_pip"]
@@ -255,101 +243,65 @@ class MixtureFit(RegressionFit):
         progress: bool | None = None,
     ) -> "MixtureFit":
         """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
-        runs, wanted = [], extension_settings(self._record, ess).ess
-        for part in self._parts:
-            record, reached = part._record, part._record.convergence
-            draws = record.draws[:, :, len(record.names) :]
-            run = Chains.unpacked(part._surface.model, part._options["job"], record.arrays, draws)
-            target = math.ceil(len(draws) * np.clip(wanted / reached.ess_reached, 1.02, 3))
-            runs.append(replace(run, ess=wanted, stage=SAMPLING, target=target, may_discard=False))
+        wanted = pipeline.extension_settings(self._record, ess).ess
+        extension = functools.partial(extended, ess=wanted, executor=executor)
+        return pipeline.extend(self, extension, self._runtime.unless(threads, progress))
 
-        def records(workers: Workers) -> list[Record]:
-            run_chains(runs, executor, None, workers)
-            old = self._record
-            return [record_of(run, old.names, old.options, old.arrays, workers) for run in runs]
+    @property
+    def _mixture(self) -> Mixture:
+        return self._record.state.mixture
 
-        return self._continued(records, threads, progress)
-
-    @functools.cached_property
-    def _surface(self) -> Surface:
-        record = self._record
-        units = Units(record.arrays["exposure_units"], self._options["outcome_unit"])
+    def _own_terms(self, model: Regression, record: Record[MixtureState]) -> list[Term]:
+        state, draws, id = record.state, record.flat[:, len(record.names) :], self._mixture.id
         with working(1):
-            model = model_of(self._design, self._outcome, self._prior, self._options, units)
-        draws, number = self._flat[:, len(record.names) :], self._options["job"]["key"][-1]
-        return Surface(model, draws, record.arrays["model_knots"], self.seed + number)
+            own = model_of(model, state.mixture, state.units)
+        surface = Surface(own, draws, state.progress.tuning.model_knots, self.seed + model.number)
+        terms: list[Term] = [MixtureEffect(surface, state.mixture.exposures, self._runtime)]
+        sigma2 = 1.0 if own.latents else record.of("sigma2")
+        return [*terms, GroupIntercepts(record.of("lambda_id") * sigma2, id)] if id else terms
 
     @functools.cached_property
     def _exposures(self) -> np.ndarray:
-        return exposure_matrix(self._columns, self._options["exposures"])
+        return exposure_matrix(self._specification.columns, self._mixture.exposures)
 
     def _contrasts(self, scale: str, level: float) -> Contrasts:
         def risk(number: int, h: np.ndarray) -> np.ndarray:
-            design, draw = self._design, self._flat[number]
-            offset = 0 if design.offset is None else design.offset
-            eta = design.matrix @ draw[: len(design.names)] + offset
-            variance = draw[self._record.names.index("lambda_id")] if self._options["id"] else 0.0
-            return contrasts.average_risk(self.family.link, eta, variance, h)
+            model, record = self._model, self._record
+            eta = model.design.matrix.times(record.flat[number, : len(model.design.names)])
+            variance = record.of("lambda_id")[number] if self._mixture.id else 0.0
+            return contrasts.average_risk(latents, eta + model.outcome.shift, variance, h)
 
-        names, chosen = self._options["exposures"], self._usual_draws()
-        tables, to_risk = self._tables_of(chosen), risk if self.family.name == "binomial" else None
+        chosen, latents = self._posterior.usual_draws, self.family.augmentation
+        draws = chosen, tables_of(self._record, chosen), self._h_at, latents and risk
         return Contrasts(
-            names, self._exposures, chosen, tables, self._h_at, to_risk, self._runtime, scale, level
+            self._mixture.exposures, self._exposures, *draws, self._runtime, scale, level
         )
 
-    def _usual_draws(self) -> np.ndarray:
-        iterations, chains, _ = self._record.draws.shape
-        wanted = _DRAWS_PER_ESS * max(self._record.convergence.ess, 400) // chains
-        count = np.clip(wanted, 10, max(iterations, 10))
-        spaced = np.unique(np.linspace(0, iterations - 1, count).astype(int))
-        return (spaced[:, None] * chains + np.arange(chains)).ravel()
-
-    def _h_at(self, profiles: np.ndarray, chosen: np.ndarray, workers: Workers) -> np.ndarray:
-        values = np.empty((len(chosen), len(profiles)))
-        for part, members, own in self._by_part(chosen):
-            values[members] = part._surface.sample(profiles, own, workers)
+    def _h_at(self, profiles: Any, chosen: np.ndarray, workers: Workers) -> np.ndarray:
+        """With no `profiles`, at each table's own rows."""
+        is_fitted = profiles is None
+        values = np.empty((len(chosen), self.n_rows if is_fitted else len(profiles)))
+        for number, members, own in by_table(self._record, chosen):
+            points = (
+                np.split(self._exposures, self.n_imputations)[number] if is_fitted else profiles
+            )
+            surface = _surface(self._posterior.tables[number])
+            values[members] = surface.sample(points, own, workers, fitted=is_fitted)
         return values
 
-    def _blocks(self, rows: int, draws: int) -> list[slice]:
-        """Long, since a dense fit factorises every draw again for each block."""
-        return slices(rows, max(1, _VALUES_PER_BLOCK // (draws * (8 if self.rank else 1))))
-
-    def _latent(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
-        profiles, surface = exposure_matrix(rows.columns, self._options["exposures"]), self._surface
-        sample = functools.partial(surface.sample, fitted=rows.is_fitted)
-        threads = self._runtime.threads if len(profiles) * len(chosen) <= _VALUES_PER_BLOCK else 1
-
-        def marginal(block: slice) -> np.ndarray:
-            with working(threads) as workers:
-                return sample(profiles[block], chosen, workers, joint=False)
-
-        if rng is None:
-            return marginal
-        if not self.rank:
-            check_dense_size(len(profiles), "Simulate the new rows in parts.")
-        with self._runtime.working() as workers:
-            values = sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))
-        if id := self._options["id"]:
-            labels = rows.columns.values.get(id, np.arange(len(profiles)))
-            clusters = pd.factorize(labels)[0]
-            clusters = np.where(clusters < 0, clusters.max() + np.cumsum(clusters < 0), clusters)
-            ratios = self._flat[chosen, self._record.names.index("lambda_id"), None]
-            sds = np.sqrt(ratios * self._dispersion(chosen))
-            values += (sds * rng.standard_normal((len(chosen), clusters.max() + 1)))[:, clusters]
-        return lambda block: values[:, block]
-
-    def _pointwise(self, workers: Workers) -> np.ndarray:
-        if self.rank and not self._options["id"]:
-            return super()._pointwise(workers)
-        chosen = self._usual_draws()
-        efficiency = min(1.0, self._efficiency * len(self._flat) / len(chosen))
-        return loo.pointwise(self._surface, self._outcome, chosen, efficiency, workers)
+    def _pointwise(self, table: Posterior, workers: Workers) -> np.ndarray:
+        if self.rank and not self._mixture.id:
+            return super()._pointwise(table, workers)
+        chosen = table.usual_draws
+        efficiency = min(1.0, table.efficiency * len(table.record.flat) / len(chosen))
+        return loo.pointwise(_surface(table), table.model.outcome, chosen, efficiency, workers)
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
-        options, partial = self._options, functools.partial
-        what = {"logit": "log odds", "probit": "probit"}.get(self.family.link, options["response"])
-        figure = partial(plots.of_summary, h_label=f"Change in {what}")
-        observed = dict(zip(options["exposures"], self._exposures.T, strict=True))
+        unit, partial = self.family.link_function.unit, functools.partial
+        figure = partial(
+            plots.of_summary, h_label=f"Change in {unit or self._specification.response}"
+        )
+        observed = dict(zip(self._mixture.exposures, self._exposures.T, strict=True))
         surface = self.response_surface
         return super()._plots() | {
             "pips": lambda ax: plots.pips(self.pips(), ax),
@@ -362,10 +314,10 @@ class MixtureFit(RegressionFit):
         }
 
     def _judged_names(self) -> Sequence[str]:
-        return [*self._record.names, *(f"the PIP of {name}" for name in self._options["exposures"])]
+        return [*self._record.names, *(f"the PIP of {name}" for name in self._mixture.exposures)]
 
     def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
-        exposures, last = self._options["exposures"], len(self._record.names)
+        exposures, last = self._mixture.exposures, len(self._record.names)
         others = {name: v for name, v in super()._variables().items() if not name.startswith("r[")}
         return others | {"r": (slice(last - len(exposures), last), "exposure", exposures)}
 
@@ -374,10 +326,10 @@ class MixtureFit(RegressionFit):
 
     def _remarks(self) -> list[str]:
         remarks = super()._remarks()
-        if not self._outcome.has_counts or self._options["id"]:
+        if not self._outcome.has_counts or self._mixture.id:
             return remarks
         points, last = self._exposures, len(self._record.names)
-        rates = self._flat[:, last - points.shape[1] : last]
+        rates = self._record.flat[:, last - points.shape[1] : last]
         # About how many rows share each one's h, were the exposures normal.
         neighbours = self.n_rows * np.exp(-0.5 * np.log1p(4 * rates * points.var(axis=0)).sum(1))
         if np.median(neighbours) < min(_FEW_NEIGHBOURS, self.n_rows / 10):
@@ -389,21 +341,25 @@ class MixtureFit(RegressionFit):
         return remarks
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
-        options, facts = self._options, self._facts()
-        count = len(options["groups"])
+        mixture, facts = self._mixture, self._facts()
+        count = len(mixture.groups)
         selection = f"{count} open to selection" if count else "no selection"
-        if count and options["group_names"]:
+        if count and mixture.group_names:
             selection = f"selection among {count} groups"
-        scaling = "standardised for the priors" if options["standardize"] else "as given"
-        added = [("Exposures", f"{len(options['exposures'])}, {scaling}; {selection}")]
-        if options["id"]:
-            added.append(("Clusters", f"a random intercept for each {options['id']}"))
+        scaling = "standardised for the priors" if mixture.standardize else "as given"
+        added = [("Exposures", f"{len(mixture.exposures)}, {scaling}; {selection}")]
+        if mixture.id:
+            added.append(("Clusters", f"a random intercept for each {mixture.id}"))
         if self.rank:
-            worst = max(part.options["rank_error"] for part in self._record.parts or [self._record])
+            worst = max(table.state.rank_error for table in self._record.tables)
             added.append(("Low rank", describe_rank(self.rank, worst)))
         facts[1:1] = added
-        if "widening" in options:
+        if len(self._record.state.units.widening):
             facts.append(("", "wider where h is so rough that it acts as noise"))
-        facts += [("", line) for line in describe(options["mixture_prior"])]
+        facts += [("", line) for line in describe(mixture.mixture_prior)]
         family = f"{self.family.name} family, {self.family.link} link"
         return f"Kernel machine for a mixture: {family}", facts
+
+
+def _surface(table: Posterior) -> Surface:
+    return next(term.surface for term in table.terms if isinstance(term, MixtureEffect))

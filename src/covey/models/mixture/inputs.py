@@ -2,25 +2,36 @@
 
 import collections
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from covey.compiled.spike_slab import Widening
-from covey.families.outcome import Outcome
+from covey.families.base import Outcome
 from covey.formula.columns import as_numbers
 from covey.formula.design import Design
 from covey.formula.table import Columns
 from covey.models.mixture.model import MixtureModel, Units
-from covey.models.mixture.priors import prior_table
-from covey.priors.coefficients import NormalPrior
+from covey.models.mixture.priors import MixturePrior, prior_table
+from covey.terms.regression import Regression
 
 _MOST_EXPOSURES = 500
 # Each iteration draws a Polya-Gamma variable for every trial.
 _MOST_TRIALS = 5_000_000
-# The logit's is that of the probit curve nearest to it.
-_NOISE_PRECISIONS = {"identity": 0.0, "probit": 1.0, "logit": 1 / 1.7**2}
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """What the user asked for. At most one member of each of the `groups` is in at a time."""
+
+    exposures: list[str]
+    id: str | None
+    groups: list[list[str]]
+    group_names: list[str] | None
+    standardize: bool
+    mixture_prior: MixturePrior
 
 
 def exposure_names(exposures: Any) -> list[str]:
@@ -51,9 +62,8 @@ def exposure_matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
     return np.column_stack(values)
 
 
-def check_inputs(
-    design: Design, outcome: Outcome, exposures: Sequence[str], id: str | None
-) -> None:
+def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
+    exposures, id, family, trials = mixture.exposures, mixture.id, outcome.family, outcome.trials
     points, in_formula = exposure_matrix(design.columns, exposures), design.formula.columns()
     for name, column in zip(exposures, points.T, strict=True):
         if name in in_formula or name == id:
@@ -62,14 +72,13 @@ def check_inputs(
             )
         if np.ptp(column) <= 1e-13 * np.abs(column).max():
             raise ValueError(f"The exposure {name!r} is constant, so it can have no effect.")
-    is_gaussian, trials = outcome.family.name == "gaussian", outcome.trials
-    if id and is_gaussian and pd.Series(design.columns.values[id]).is_unique:
+    if id and family.is_linear and pd.Series(design.columns.values[id]).is_unique:
         raise ValueError(
             f"Every row has its own {id!r}, so a random intercept would be only noise."
         )
-    if is_gaussian and np.ptp(outcome.y) == 0:
+    if family.is_linear and np.ptp(outcome.y) == 0:
         raise ValueError(f"The response {design.response.label} is constant.")
-    if trials is not None and outcome.family.link == "probit" and (trials != 1).any():
+    if trials is not None and family.augmentation.fixed_weights and (trials != 1).any():
         raise ValueError("Counts of successes need the logit link: family='binomial'.")
     if trials is not None and trials.sum() > _MOST_TRIALS:
         raise ValueError(
@@ -77,32 +86,27 @@ def check_inputs(
         )
 
 
-def model_of(
-    design: Design, outcome: Outcome, prior: NormalPrior, options: dict[str, Any], units: Units
-) -> MixtureModel:
-    exposures, fields, id = options["exposures"], options["mixture_prior"], options["id"]
-    matrix, link, unit = design.matrix, outcome.family.link, units.outcome
-    order, sizes = np.arange(len(matrix)), np.zeros(0, dtype=int)
+def model_of(table: Regression, mixture: Mixture, units: Units) -> MixtureModel:
+    design, outcome, prior, own = table.design, table.outcome, table.prior, mixture.mixture_prior
+    matrix, latents, id = design.matrix.toarray(), outcome.family.augmentation, mixture.id
+    order, sizes, unit = np.arange(len(matrix)), np.zeros(0, dtype=int), units.outcome
     if id is not None:
         clusters = pd.factorize(design.columns.values[id])[0]
         order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     basis = prior.orthogonal_basis(matrix)
-    # The exposures' variances, if the coefficients' prior is to widen.
-    variances = np.array(options.get("widening", []), dtype=float)
+    trials = outcome.trials_or_ones[order] if latents and not latents.fixed_weights else None
     return MixtureModel(
-        points=exposure_matrix(design.columns, exposures)[order] / units.exposures,
+        points=exposure_matrix(design.columns, mixture.exposures)[order] / units.exposures,
         design=(matrix @ basis)[order] / unit,
         starts=np.append(0, np.cumsum(sizes)).astype(np.int64),
-        link=link,
+        outcome=Outcome(outcome.family, outcome.y[order] / unit, trials),
         shift=(matrix @ prior.mean + outcome.shift)[order] / unit,
-        y=outcome.y[order] / unit,
-        trials=outcome.trials_or_ones[order],
         order=order,
-        prior=prior_table(fields, exposures, options["groups"]),
-        noise=np.array([fields.get("sigma2_shape", 0.0), fields.get("sigma2_scale", 0.0)]),
+        prior=prior_table(own, mixture.exposures, mixture.groups),
+        noise=np.array([own.sigma2_shape or 0.0, own.sigma2_scale or 0.0]),
         prior_mean=prior.mean,
         prior_root=prior.root,
         basis=basis,
         units=units,
-        widening=Widening(_NOISE_PRECISIONS[link], variances, len(matrix)),
+        widening=Widening(latents.noise_precision if latents else 0.0, units.widening, len(matrix)),
     )

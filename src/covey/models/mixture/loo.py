@@ -5,9 +5,7 @@ import functools
 import numpy as np
 from scipy import special
 
-from covey.families import predictive
-from covey.families.outcome import Outcome
-from covey.gp.cavity import log_density_under_normal
+from covey.families.base import Outcome
 from covey.models.mixture.surface import Surface
 from covey.results.pareto import smoothed
 from covey.runtime.workers import Workers, slices
@@ -43,19 +41,17 @@ def _dense(surface: Surface, outcome: Outcome, number: int) -> np.ndarray:
     """In the model's order of rows, for one draw. It is exact, given the other rows' latents."""
     model, factor = surface.model, surface.factor(number)
     b, sigma2, _, _ = surface.parts(number)
-    inverse, roots = factor.whiten(np.eye(len(model.y))), factor.responses.roots
+    inverse, roots = factor.whiten(np.eye(len(model.shift))), factor.responses.roots
     precisions, has_data = np.einsum("ij,ij->j", inverse, inverse), roots > 0
     roots = np.where(has_data, roots, 1)
     left_out = factor.whiten(factor.residuals(b)) @ inverse / precisions
-    if model.is_gaussian:
+    if not model.latents:
         variances = sigma2 / precisions
         logs = -0.5 * (left_out**2 / variances + np.log(2 * np.pi * variances))
         return logs - np.log(model.units.outcome)
     means = model.shift + (factor.responses.scaled - left_out) / roots
-    if model.link == "probit":
-        return special.log_ndtr((2 * model.y - 1) * means * np.sqrt(precisions))
     variances = np.maximum(1 / precisions - 1, 1e-12) / roots**2
-    return log_density_under_normal(outcome, means, np.sqrt(variances))
+    return model.latents.log_density(outcome, means, np.sqrt(variances))
 
 
 def _clustered(
@@ -72,19 +68,19 @@ def _clustered(
     def totals(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, starts, axis=-1)[..., members]
 
-    mode, is_gaussian = np.zeros_like(eta), outcome.family.name == "gaussian"
-    for _ in range(1 if is_gaussian else 8):
+    mode, is_linear = np.zeros_like(eta), outcome.family.is_linear
+    for _ in range(1 if is_linear else 8):
         slopes, curvatures = outcome.derivatives(eta + mode)
         curvature = totals(curvatures) / sigma2 + 1 / variances
         step = (totals(slopes) / sigma2 - mode / variances) / curvature
-        mode = mode + (step if is_gaussian else np.clip(step, -1.5, 1.5))
-    if is_gaussian:
+        mode = mode + (step if is_linear else np.clip(step, -1.5, 1.5))
+    if is_linear:
         others = curvature - 1 / sigma2
         centre = (totals(slopes) - slopes) / (sigma2 * others)
-        return predictive.log_density(outcome, eta + centre, sigma2 + 1 / others)
+        return outcome.family.log_density(outcome, eta + centre, sigma2 + 1 / others)
     # Widened, since it must also serve the cluster with one row left out.
     points = mode + _POINTS[:, None, None] * np.sqrt(1.3 / curvature)
-    own = predictive.log_density(outcome, eta + points)
+    own = outcome.family.log_density(outcome, eta + points)
     log_weights = np.log(_WEIGHTS) + _POINTS**2 / 2
     whole = totals(own) - points**2 / (2 * variances) + log_weights[:, None, None]
     return special.logsumexp(whole, axis=0) - special.logsumexp(whole - own, axis=0)

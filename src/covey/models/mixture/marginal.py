@@ -20,7 +20,7 @@ class Marginal:
         log_det: float,
         typical_sigma2: float,
     ) -> None:
-        self._gram, self._noise, self._rows = gram, model.noise, len(model.y)
+        self._gram, self._noise, self._rows = gram, model.noise, len(model.shift)
         self._spread = widened(model.widening, theta)
         self._log_det = log_det + (len(gram) - 1) * math.log(self._spread)
         # The conditional that sigma2 would have, if the coefficients' prior were scaled by it.

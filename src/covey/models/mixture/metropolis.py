@@ -28,7 +28,7 @@ def factorise(
     model: MixtureModel, tuning: Tuning, theta: np.ndarray, responses: Responses
 ) -> Factor:
     if len(tuning.model_knots):
-        return LowRankFactor(model, theta, responses, tuning.model_knots, lean=model.is_gaussian)
+        return LowRankFactor(model, theta, responses, tuning.model_knots, lean=not model.latents)
     return DenseFactor(model, theta, responses)
 
 
@@ -43,7 +43,7 @@ def surrogate_of(
     features = np.vstack([np.zeros((len(knots), fixed.shape[1])), fixed])
     arrays = padded(model.points.T), padded(responses.roots), knots.copy(), padded(knots.T)
     gram, starts, noise = fixed @ fixed.T, model.starts.copy(), model.noise_given(sigma2)
-    return Surrogate(*arrays, features, gram, starts, noise, len(model.y), held, model.widening)
+    return Surrogate(*arrays, features, gram, starts, noise, len(model.shift), held, model.widening)
 
 
 def skeleton_of(
@@ -114,7 +114,7 @@ class CollapsedMetropolis:
     def step_cluster_variance(self, rng: np.random.Generator) -> None:
         theta, (shape, rate) = self.theta.copy(), self.model.prior.gammas[1]
         # Given latent values, it is known more closely than its posterior's spread says.
-        size = 2.2 if self.model.is_gaussian else 1.2
+        size = 1.2 if self.model.latents else 2.2
         step = rng.normal(0, size * self.tuning.table.covariance[-1, -1] ** 0.5)
         theta[-1] *= math.exp(step)
         log_ratio = shape * step - rate * (theta[-1] - self.theta[-1])
@@ -122,7 +122,7 @@ class CollapsedMetropolis:
 
     def step_sigma2(self, rng: np.random.Generator) -> None:
         """Redrawing alone could stick where a tight prior conflicts with the data."""
-        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.model.y) ** 0.5))
+        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.model.shift) ** 0.5))
         change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
         self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
 

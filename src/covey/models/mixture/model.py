@@ -6,15 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.compiled.spike_slab import PriorTable, Widening
+from covey.families.augmentation import Augmentation
+from covey.families.base import Outcome
 from covey.gp.cholesky import Inputs, Responses
 
 
 @dataclass(frozen=True)
 class Units:
-    """What exposures and the outcome are divided by."""
+    """What exposures and the outcome are divided by.
+
+    If the coefficients' prior is to widen, `widening` has the exposures' variances in these units.
+    """
 
     exposures: np.ndarray
     outcome: float
+    widening: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +32,8 @@ class MixtureModel(Inputs):
     if sigma2 is 1.
     """
 
-    link: str
+    outcome: Outcome
     shift: np.ndarray
-    y: np.ndarray
-    trials: np.ndarray
     order: np.ndarray
     prior: PriorTable
     noise: np.ndarray
@@ -40,8 +44,9 @@ class MixtureModel(Inputs):
     widening: Widening
 
     @property
-    def is_gaussian(self) -> bool:
-        return self.link == "identity"
+    def latents(self) -> Augmentation | None:
+        """None for an outcome that is Gaussian as it stands."""
+        return self.outcome.family.augmentation
 
     def standardised(self, coefficients: np.ndarray) -> np.ndarray:
         """b. Rounding picks the basis, so it is never saved, and nor is anything in its terms."""
@@ -54,17 +59,18 @@ class MixtureModel(Inputs):
     def noise_given(self, sigma2: float) -> np.ndarray:
         """The shape of sigma2's conditional near this value, and the prior's part of its scale."""
         fitted = self._column_squares / (self._column_squares + sigma2)
-        return self.noise + np.array([(len(self.y) - fitted.sum()) / 2, 0])
+        return self.noise + np.array([(len(self.shift) - fitted.sum()) / 2, 0])
 
     @functools.cached_property
     def _column_squares(self) -> np.ndarray:
         return np.square(self.design).sum(axis=0)
 
     def responses(self, latent: np.ndarray) -> Responses:
-        """`latent` is the probit's utilities, or the logit's Polya-Gamma precisions."""
-        if self.link != "logit":
-            values = self.y if self.is_gaussian else latent
-            return Responses(np.ones(len(values)), values - self.shift)
-        roots = np.sqrt(latent)
-        excess = (self.y - self.trials / 2) / np.where(roots > 0, roots, 1)
-        return Responses(roots, excess - roots * self.shift)
+        if not self.latents:
+            return Responses(np.ones(len(self.shift)), self.outcome.y - self.shift)
+        roots, scaled = self.latents.responses(self.outcome, latent)
+        return Responses(roots, scaled - roots * self.shift)
+
+    def draw_latent(self, effects: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
+        eta = np.nan_to_num(self.shift + effects)
+        return self.latents.draw(self.outcome, eta, rng) if self.latents else np.zeros(0)

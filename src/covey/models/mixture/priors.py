@@ -1,6 +1,7 @@
 """The mixture model's own priors, read from `prior_override`, and which exposures may drop out."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,41 @@ _SLAB_DEFAULTS = {
 }
 
 
-def prior_fields(
-    override: Any, exposures: Sequence[str], is_gaussian: bool, has_id: bool, selects: bool
-) -> dict[str, Any]:
-    """Every setting that applies, with the slab's as a list over exposures."""
+@dataclass(frozen=True)
+class MixturePrior:
+    """The settings of `prior_override`, or None for those that do not apply."""
+
+    r_prior: str
+    lambda_mean: float
+    lambda_sd: float
+    r_a: list[float] | None = None
+    r_b: list[float] | None = None
+    r_mean: list[float] | None = None
+    r_sd: list[float] | None = None
+    lambda_id_mean: float | None = None
+    lambda_id_sd: float | None = None
+    sigma2_shape: float | None = None
+    sigma2_scale: float | None = None
+    inclusion_a: float | None = None
+    inclusion_b: float | None = None
+
+    @property
+    def slabs(self) -> np.ndarray:
+        """By exposure: a gamma slab's mean and sd, or another's bounds."""
+        return np.array([self.r_a or self.r_mean, self.r_b or self.r_sd]).T.copy()
+
+    @property
+    def inclusion(self) -> np.ndarray:
+        return np.array([self.inclusion_a or 1.0, self.inclusion_b or 1.0])
+
+
+def mixture_prior(
+    override: Any, exposures: Sequence[str], has_noise: bool, has_id: bool, selects: bool
+) -> MixturePrior:
     slab = override.get("r_prior", "invunif") if isinstance(override, Mapping) else "invunif"
     slab_fields = _SLAB_DEFAULTS[check_choice("r_prior", slab, SLABS)]
     fields: dict[str, Any] = {"lambda_mean": 10.0, "lambda_sd": 10.0}
-    fields |= {"sigma2_shape": 0.001, "sigma2_scale": 0.001} if is_gaussian else {}
+    fields |= {"sigma2_shape": 0.001, "sigma2_scale": 0.001} if has_noise else {}
     fields |= {"lambda_id_mean": 10.0, "lambda_id_sd": 10.0} if has_id else {}
     fields |= {"inclusion_a": 1.0, "inclusion_b": 1.0} if selects else {}
     given = check_override(override, [*fields, "r_prior", *slab_fields], "this mixture model")
@@ -35,7 +63,7 @@ def prior_fields(
         fields[key] = [_positive(key, value) for value in values]
     if slab != "gamma" and any(a >= b for a, b in zip(fields["r_a"], fields["r_b"], strict=True)):
         raise ValueError("r_a must be below r_b for every exposure.")
-    return fields | {"r_prior": slab}
+    return MixturePrior(slab, **fields)
 
 
 def _positive(key: str, value: Any) -> float:
@@ -93,26 +121,20 @@ def selection_groups(exposures: Sequence[str], varsel: Any, groups: Any) -> list
 
 
 def prior_table(
-    fields: dict[str, Any], exposures: Sequence[str], groups: list[list[str]]
+    prior: MixturePrior, exposures: Sequence[str], groups: list[list[str]]
 ) -> PriorTable:
     def shape_and_rate(mean: Any, sd: Any) -> np.ndarray:
         return np.array([np.square(np.divide(mean, sd)), np.divide(mean, np.square(sd))]).T.copy()
 
-    slab = fields["r_prior"]
-    if slab == "gamma":
-        slabs = shape_and_rate(fields["r_mean"], fields["r_sd"])
-    else:
-        slabs = np.column_stack([fields["r_a"], fields["r_b"]])
     homes = {member: number for number, members in enumerate(groups) for member in members}
-    means = [fields.get("lambda_mean", 1.0), fields.get("lambda_id_mean", 1.0)]
-    sds = [fields.get("lambda_sd", 1.0), fields.get("lambda_id_sd", 1.0)]
+    means = [prior.lambda_mean, prior.lambda_id_mean or 1.0]
     return PriorTable(
-        SLABS.index(slab),
-        slabs,
+        SLABS.index(prior.r_prior),
+        shape_and_rate(*prior.slabs.T) if prior.r_prior == "gamma" else prior.slabs,
         np.array([homes.get(name, -1) for name in exposures], dtype=np.int64),
         np.array([len(members) for members in groups], dtype=float),
-        shape_and_rate(means, sds),
-        np.array([fields.get("inclusion_a", 1.0), fields.get("inclusion_b", 1.0)]),
+        shape_and_rate(means, [prior.lambda_sd, prior.lambda_id_sd or 1.0]),
+        prior.inclusion,
     )
 
 
@@ -125,22 +147,14 @@ def slab_quantiles(table: PriorTable, level: float) -> np.ndarray:
     return 1 / (second - level * (second - first))
 
 
-def describe(fields: dict[str, Any]) -> list[str]:
-    def brief(key: str) -> str:
-        return f"{fields[key][0]:g}" if len(set(fields[key])) == 1 else "(by exposure)"
-
-    if fields["r_prior"] == "gamma":
-        lines = [f"r gamma, mean {brief('r_mean')}, sd {brief('r_sd')}"]
-    else:
-        what = "r" if fields["r_prior"] == "unif" else "1/r"
-        lines = [f"{what} uniform from {brief('r_a')} to {brief('r_b')}"]
-    for name in ("lambda", "lambda_id"):
-        if f"{name}_mean" in fields:
-            mean, sd = fields[f"{name}_mean"], fields[f"{name}_sd"]
-            lines.append(f"{name} gamma, mean {mean:g}, sd {sd:g}")
-    if "sigma2_shape" in fields:
-        shape, scale = fields["sigma2_shape"], fields["sigma2_scale"]
-        lines.append(f"sigma2 inverse gamma, shape {shape:g}, scale {scale:g}")
-    if "inclusion_a" in fields:
-        lines.append(f"inclusion rate beta({fields['inclusion_a']:g}, {fields['inclusion_b']:g})")
-    return lines
+def describe(prior: MixturePrior) -> list[str]:
+    a, b = (f"{own[0]:g}" if np.ptp(own) == 0 else "(by exposure)" for own in prior.slabs.T)
+    uniform = f"{'r' if prior.r_prior == 'unif' else '1/r'} uniform from {a} to {b}"
+    lines = [
+        ("lambda gamma, mean {:g}, sd {:g}", prior.lambda_mean, prior.lambda_sd),
+        ("lambda_id gamma, mean {:g}, sd {:g}", prior.lambda_id_mean, prior.lambda_id_sd),
+        ("sigma2 inverse gamma, shape {:g}, scale {:g}", prior.sigma2_shape, prior.sigma2_scale),
+        ("inclusion rate beta({:g}, {:g})", prior.inclusion_a, prior.inclusion_b),
+    ]
+    slab = f"r gamma, mean {a}, sd {b}" if prior.r_prior == "gamma" else uniform
+    return [slab, *(line.format(*settings) for line, *settings in lines if settings[0])]

@@ -8,11 +8,7 @@ proposes, and the ratio of the true likelihood to it decides.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from covey.compiled.logistic import softplus_and_logistic
-from covey.families.family import binomial
-from covey.families.outcome import Outcome
 from covey.gp.cholesky import Predictor, Responses
 from covey.models.mixture.model import MixtureModel
 
@@ -48,7 +44,7 @@ class GaussianApproximation:
             self._shrinkage = cluster_variance / (1 + cluster_variance * totals)
             self._held = predictor[1] + self._absorbed(predictor[0])
         self._centre = self.effects(sites.centre)
-        self._slopes = _outcome(model).derivatives(model.shift + self._centre)[0]
+        self._slopes = model.outcome.derivatives(model.shift + self._centre)[0]
         roots = np.sqrt(sites.weights)
         scaled = roots * self._centre + self._slopes / np.where(roots > 0, roots, 1)
         self.responses = Responses(roots, scaled)
@@ -66,25 +62,17 @@ class GaussianApproximation:
         """The log likelihood less the approximation's."""
         model, effects = self._model, self.effects(fixed)
         eta, gaps = model.shift + effects, effects - self._centre
-        if model.link == "logit":
-            exact = model.y @ eta - model.trials @ softplus_and_logistic(eta)[0]
-        else:
-            exact = special.log_ndtr((2 * model.y - 1) * eta).sum()
+        exact = model.outcome.family.augmentation.log_likelihood(model.outcome, eta)
         return float(exact - gaps @ (self._slopes - 0.5 * self._weights * gaps))
-
-
-def _outcome(model: MixtureModel) -> Outcome:
-    trials = model.trials if model.link == "logit" else None
-    return Outcome(binomial(model.link), model.y, trials)
 
 
 def fitted_sites(model: MixtureModel, draws: list[Predictor], cluster_variance: float) -> Sites:
     """From posterior draws; none, if the likelihood is too far from Gaussian among them."""
-    outcome, curvatures = _outcome(model), np.zeros(len(model.y))
+    outcome, curvatures = model.outcome, np.zeros(len(model.shift))
     for fixed, intercepts in draws:
         eta = model.shift + fixed + (intercepts[model.clusters] if model.has_clusters else 0)
         curvatures += outcome.derivatives(eta)[1] / len(draws)
-    weights = np.maximum(curvatures, _LEAST_WEIGHT) * (model.trials > 0)
+    weights = np.maximum(curvatures, _LEAST_WEIGHT) * (outcome.trials_or_ones > 0)
     sites = Sites(np.mean([fixed for fixed, _ in draws], axis=0), weights)
     approximation = GaussianApproximation(model, sites, cluster_variance, draws[0])
     spread = np.std([approximation.log_ratio(fixed) for fixed, _ in draws])

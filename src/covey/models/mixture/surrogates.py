@@ -43,8 +43,8 @@ def _sketch_cost(model: MixtureModel, rank: int, points: int) -> float:
 
 def iteration_cost(model: MixtureModel, tuning: Tuning) -> float:
     rank, knots = len(tuning.model_knots), len(tuning.surrogate_knots)
-    exact = _exact_cost(model, rank) * (1 if model.is_gaussian else 3)
-    exact += 3000 * model.trials.sum() * (model.link == "logit")
+    exact = _exact_cost(model, rank) * (3 if model.latents else 1)
+    exact += 0 if model.outcome.trials is None else 3000 * model.outcome.trials.sum()
     if tuning.move == "sketch":
         return 1.3 * exact + tuning.steps * _sketch_cost(model, rank, knots)
     if knots:
@@ -144,6 +144,6 @@ def _with_knots(
     if not error < (0.7 if len(direct.model_knots) else 3) * _MOST_ERROR:
         return None
     most, step_cost = (12 if error < _MOST_ERROR else 3) * busy, _surrogate_cost(model, rank)
-    wanted = (2 if model.is_gaussian else 3) * cost / step_cost
+    wanted = (3 if model.latents else 2) * cost / step_cost
     steps = np.clip(wanted, 3 * busy, most) * min(1.0, 2e10 / (most * step_cost))
     return replace(direct, surrogate_knots=knots[:rank], steps=max(int(steps), 4))

@@ -8,7 +8,7 @@ from covey.compiled.spike_slab import MOVES, ProposalTable
 from covey.gp.cholesky import Responses
 from covey.gp.covariance import KnotCovariance
 from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, choose_knots, spread_knots
-from covey.models.mixture.chain import draw_latent, predictors
+from covey.models.mixture.chain import predictors
 from covey.models.mixture.metropolis import is_often_refused
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.priors import slab_quantiles
@@ -39,12 +39,12 @@ def first_state(model: MixtureModel, key: tuple[int, ...], share_in: float) -> S
         members = rng.permutation(np.flatnonzero(prior.group_of == group))
         rates[members[int(rng.random() < share_in) :]] = 0
     variances = np.exp(rng.normal(0, 1, 2)) * [1, model.has_clusters]
-    latent = np.zeros(0) if model.is_gaussian else draw_latent(model, model.shift, rng)
+    latent = model.draw_latent(0.0, rng)
     return State(np.append(rates, variances), _first_sigma2(model), latent, key)
 
 
 def _first_sigma2(model: MixtureModel) -> float:
-    return float(model.y.var()) if model.is_gaussian else 1.0
+    return 1.0 if model.latents else float(model.outcome.y.var())
 
 
 def first_tuning(model: MixtureModel, rank: int | str | None) -> Tuning:
@@ -112,7 +112,7 @@ def _with_sites(
     """Also responses like those that the surrogate will meet."""
     first, sites = states[0], NO_SITES
     # Under sites lambda_id is held, and only at low rank has it cheap steps of its own.
-    if not model.is_gaussian and (len(tuning.model_knots) or not model.has_clusters):
+    if model.latents and (len(tuning.model_knots) or not model.has_clusters):
         count = -(-_PREDICTORS // len(states))
         draws = [draw for state in states for draw in predictors(model, tuning, state, count)]
         sites = fitted_sites(model, draws, first.theta[-1])

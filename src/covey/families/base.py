@@ -1,0 +1,157 @@
+"""What a family must define, what it may offer besides, and a response that it has accepted."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from covey.compiled.rows import PackedRows
+from covey.errors import check_choice
+from covey.families.links import LINKS, Link
+from covey.families.response import Response
+from covey.priors.scale import Parameter
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+class Dispersion(NamedTuple):
+    """A row's log likelihood is `normaliser(scale) + (that of its compiled row) / scale^2`.
+
+    `slope` is the normaliser's, in the log of the scale.
+    """
+
+    normaliser: Callable[[np.ndarray], np.ndarray]
+    slope: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, repr=False)
+class Family(abc.ABC):
+    """A distribution for the response, and the link from its mean to the linear predictor."""
+
+    link: str
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]
+    # Those besides the coefficients. Methods get their values as `extras`, in this order.
+    parameters: ClassVar[tuple[Parameter, ...]] = ()
+    is_discrete: ClassVar[bool] = False
+    is_positive: ClassVar[bool] = False
+    counts_successes: ClassVar[bool] = False
+    # Whether the likelihood levels off as a mean goes to 0, so that it may have several modes.
+    has_plateau: ClassVar[bool] = False
+
+    # What follows is None unless offered. Whatever needs one is then skipped, or refused by name.
+    dispersion: ClassVar[Dispersion | None] = None
+    # (outcome, eta, curvatures, reach): a bound on each row's within `reach` of `eta`. It opens
+    # the thinning move, and docs/thinning.md derives each.
+    third_derivative_bound: ClassVar[Any] = None
+    # (outcome, eta): each count's mean, variance and third cumulant over that; and how much room
+    # it has to vary more, from 0 to 1. It opens the check for overdispersion.
+    moments: ClassVar[Any] = None
+    # An `Augmentation`, which opens `kmr_mixture`.
+    augmentation: ClassVar[Any] = None
+    # (outcome, eta, sds, derivatives): the log likelihood with any normal effect of these sds
+    # integrated out, then that many of its slope and downward curvature. It opens `kmr`.
+    integrated_likelihood: ClassVar[Any] = None
+
+    def __post_init__(self) -> None:
+        check_choice(f"The {self.name} family's link", self.link, self.links)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.link!r})"
+
+    @property
+    def link_function(self) -> Link:
+        return LINKS[self.link]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the response is the linear predictor plus normal noise."""
+        return False
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """The inverse link; for the binomial, the probability of one success."""
+        return self.link_function.mean(eta)
+
+    def observations(self, outcome: "Outcome") -> float:
+        """About how many coefficients the data could settle, for the default prior."""
+        return len(outcome.y) if outcome.trials is None else float(outcome.trials.sum())
+
+    def typical_scales(self, outcome: "Outcome") -> list[float]:
+        """For each parameter, the mean of its scale's default prior."""
+        return [1.0] * len(self.parameters)
+
+    @abc.abstractmethod
+    def outcome(self, response: Response, offset: np.ndarray | None) -> "Outcome":
+        """Or an error that names the first row that the family cannot take."""
+
+    @abc.abstractmethod
+    def constant_predictor(self, outcome: "Outcome") -> float:
+        """About the intercept of a fit with no other term, and finite even with no events."""
+
+    @abc.abstractmethod
+    def rows(self, outcome: "Outcome") -> PackedRows:
+        """The compiled likelihood of a row, and the numbers that it reads."""
+
+    @abc.abstractmethod
+    def derivatives(self, outcome: "Outcome", eta: np.ndarray) -> Pair:
+        """The compiled row's slope and downward curvature in `eta`.
+
+        Where the likelihood is not log-concave, the curvature is its expectation.
+        """
+
+    @abc.abstractmethod
+    def log_density(self, outcome: "Outcome", eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        """Normalised. `eta` is draws by rows, and each of `extras` has a row for each draw."""
+
+    @abc.abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
+    ) -> np.ndarray:
+        """Outcomes in the shape of `eta`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A valid response. `trials` is None except for binomial counts, where `y` is successes."""
+
+    family: Family
+    y: np.ndarray
+    trials: np.ndarray | None = None
+    offset: np.ndarray | None = None
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Outcome":
+        trials, offset = (None if v is None else v[rows] for v in (self.trials, self.offset))
+        return Outcome(self.family, self.y[rows], trials, offset)
+
+    @property
+    def shift(self) -> np.ndarray | float:
+        return 0.0 if self.offset is None else self.offset
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether some row has more than one trial."""
+        return self.trials is not None and bool(self.trials.max() > 1)
+
+    @property
+    def trials_or_ones(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.trials is None else self.trials
+
+    def derivatives(self, eta: np.ndarray) -> Pair:
+        return self.family.derivatives(self, eta)
+
+    def log_rate(self, total: float) -> float:
+        """The constant that, under a log link, makes the means add up to `total`."""
+        exposure = np.log(len(self.y)) if self.offset is None else log_sum_exp(self.offset)
+        return float(np.log(total) - exposure)
+
+
+def log_choose(trials: np.ndarray | float, successes: np.ndarray) -> np.ndarray:
+    return -np.log1p(trials) - special.betaln(successes + 1, trials - successes + 1)
+
+
+def log_sum_exp(values: np.ndarray) -> float:
+    """SciPy's takes ten times as long on a small table."""
+    return float(values.max() + np.log(np.exp(values - values.max()).sum()))

@@ -1,0 +1,81 @@
+"""The Gamma family: positive outcomes whose sd is a constant share of their mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from covey.compiled import maths
+from covey.compiled.building import inlined
+from covey.compiled.rows import PackedRows, Row, RowLikelihood
+from covey.compiled.simd import Vector, fill
+from covey.families.base import Dispersion, Family, Outcome, Pair, log_sum_exp
+from covey.families.response import Response
+from covey.priors.scale import Parameter
+
+# Past this shape the exact terms cancel, and Stirling's series is the more accurate.
+_LARGE_SHAPE = 200.0
+
+
+def gamma(link: str = "log") -> Family:
+    """Positive outcomes with shape `alpha` and variance mean^2 / alpha, with the "log" link."""
+    return Gamma(link)
+
+
+@inlined
+def gamma_log(gap: Vector, unused: Vector, also_unused: Vector) -> Row:
+    """`gap` is eta - log(y)."""
+    excess = maths.expm1(0.0 - gap)
+    return (0.0 - gap) - excess, fill(1.0), excess
+
+
+def _normaliser(cv: np.ndarray) -> np.ndarray:
+    shape = cv**-2.0
+    exact = shape * np.log(shape) - shape - special.gammaln(shape)
+    series = 0.5 * np.log(shape / (2 * np.pi)) - 1 / (12 * shape) + 1 / (360 * shape**3)
+    return np.where(shape < _LARGE_SHAPE, exact, series)
+
+
+def _normaliser_slope(cv: np.ndarray) -> np.ndarray:
+    shape = cv**-2.0
+    exact = shape * (np.log(shape) - special.digamma(shape))
+    series = 0.5 + 1 / (12 * shape) - 1 / (120 * shape**3)
+    return -2 * np.where(shape < _LARGE_SHAPE, exact, series)
+
+
+class Gamma(Family):
+    name, links, is_positive = "gamma", ("log",), True
+    parameters = (Parameter("alpha", scale="CV", power=-2),)
+    dispersion = Dispersion(_normaliser, _normaliser_slope)
+
+    def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
+        y = response.numbers(self.name)
+        response.require(self.name, y, y > 0, "a positive response")
+        return Outcome(self, y, None, offset)
+
+    def constant_predictor(self, outcome: Outcome) -> float:
+        return log_sum_exp(np.log(outcome.y) - outcome.shift) - math.log(len(outcome.y))
+
+    def rows(self, outcome: Outcome) -> PackedRows:
+        return PackedRows.of(RowLikelihood(gamma_log), outcome.shift - np.log(outcome.y), outcome.y)
+
+    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+        ratio = np.exp(np.minimum(np.log(outcome.y) - eta, 300))
+        return ratio - 1, ratio
+
+    def log_density(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        (shape,), log_ratio = extras, np.log(outcome.y) - eta
+        kernel = np.log(shape) + log_ratio - np.exp(log_ratio)
+        return shape * kernel - special.gammaln(shape) - np.log(outcome.y)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
+    ) -> np.ndarray:
+        (shape,) = extras
+        return rng.gamma(shape, np.exp(eta) / shape)
+
+    def third_derivative_bound(
+        self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
+    ) -> np.ndarray:
+        return curvatures * np.exp(reach)

@@ -1,0 +1,85 @@
+"""The Gaussian family: normal errors of one variance."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from covey.compiled import maths
+from covey.compiled.building import inlined
+from covey.compiled.rows import PackedRows, Row, RowLikelihood
+from covey.compiled.simd import Vector, fill
+from covey.families.base import Dispersion, Family, Outcome, Pair
+from covey.families.response import Response
+from covey.priors.scale import Parameter
+
+
+def gaussian(link: str = "identity") -> Family:
+    """Normal errors of variance `sigma2`, with the "identity", "log" or "inverse" link."""
+    return Gaussian(link)
+
+
+@inlined
+def gaussian_identity(gap: Vector, unused: Vector, also_unused: Vector) -> Row:
+    """`gap` is eta - y."""
+    return -0.5 * gap * gap, fill(1.0), 0.0 - gap
+
+
+@inlined
+def gaussian_log(eta: Vector, y: Vector, unused: Vector) -> Row:
+    mean = maths.exp(eta)
+    residual = y - mean
+    return -0.5 * residual * residual, fill(1.0), residual * mean
+
+
+@inlined
+def gaussian_inverse(eta: Vector, y: Vector, unused: Vector) -> Row:
+    mean = 1.0 / eta
+    residual = mean - y
+    return -0.5 * residual * residual, fill(1.0), residual * mean * mean
+
+
+_ROWS = {"identity": gaussian_identity, "log": gaussian_log, "inverse": gaussian_inverse}
+
+
+class Gaussian(Family):
+    name, links, has_plateau = "gaussian", tuple(_ROWS), True
+    parameters = (Parameter("sigma2", scale="sigma", power=2),)
+    dispersion = Dispersion(lambda sigma: -np.log(sigma), lambda sigma: -np.ones_like(sigma))
+
+    @property
+    def is_linear(self) -> bool:
+        return self.link == "identity"
+
+    def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
+        return Outcome(self, response.numbers(self.name), None, offset)
+
+    def typical_scales(self, outcome: Outcome) -> list[float]:
+        return [float(outcome.y.std(ddof=min(1, len(outcome.y) - 1)))]
+
+    def constant_predictor(self, outcome: Outcome) -> float:
+        y = outcome.y
+        if self.link == "log":
+            return outcome.log_rate(np.abs(y).sum() or 1.0)
+        level = y.mean() if self.is_linear else math.copysign(1 / (np.abs(y).mean() or 1), y.sum())
+        return float(level - np.mean(outcome.shift))
+
+    def rows(self, outcome: Outcome) -> PackedRows:
+        shift = outcome.shift - outcome.y if self.is_linear else outcome.shift
+        return PackedRows.of(RowLikelihood(_ROWS[self.link]), shift, outcome.y)
+
+    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+        if self.is_linear:
+            return outcome.y - eta, np.ones_like(eta)
+        mean = np.exp(np.minimum(eta, 300)) if self.link == "log" else 1 / eta
+        growth = mean if self.link == "log" else -(mean**2)
+        return (outcome.y - mean) * growth, growth**2
+
+    def log_density(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        (sigma2,) = extras
+        return -0.5 * ((outcome.y - self.mean(eta)) ** 2 / sigma2 + np.log(2 * np.pi * sigma2))
+
+    def simulate(
+        self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
+    ) -> np.ndarray:
+        return rng.normal(self.mean(eta), np.sqrt(*extras))

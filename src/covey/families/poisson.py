@@ -1,0 +1,70 @@
+"""The Poisson family: counts whose variance is their mean."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from covey.compiled import maths
+from covey.compiled.building import inlined
+from covey.compiled.rows import PackedRows, Row, RowLikelihood
+from covey.compiled.simd import Vector, fill
+from covey.families.base import Family, Outcome, Pair
+from covey.families.response import Response
+
+# NumPy's Poisson sampler stops near here, where the noise is a billionth of the mean.
+_LARGEST_MEAN = 1e18
+
+
+def poisson(link: str = "log") -> Family:
+    """Counts, with the "log" link."""
+    return Poisson(link)
+
+
+@inlined
+def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
+    """`gap` is eta - log(at_least_one): centred so, counts in the billions do not cancel."""
+    excess = at_least_one * maths.expm1(gap)
+    return count * gap - excess, fill(1.0), (count - at_least_one) - excess
+
+
+class Poisson(Family):
+    name, links, is_discrete = "poisson", ("log",), True
+
+    def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
+        advice = " For a rate, model the count with offset(log(exposure))."
+        counts = response.whole(self.name, response.numbers(self.name), "counts", advice)
+        return Outcome(self, counts, None, offset)
+
+    def observations(self, outcome: Outcome) -> float:
+        return max(len(outcome.y), outcome.y.sum())
+
+    def constant_predictor(self, outcome: Outcome) -> float:
+        return outcome.log_rate(outcome.y.sum() + 0.5)
+
+    def rows(self, outcome: Outcome) -> PackedRows:
+        at_least_one = np.maximum(outcome.y, 1.0)
+        shift = outcome.shift - np.log(at_least_one)
+        return PackedRows.of(RowLikelihood(poisson_log), shift, outcome.y, at_least_one)
+
+    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+        mean = np.exp(np.minimum(eta, 300))
+        return outcome.y - mean, mean
+
+    def log_density(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        return outcome.y * eta - np.exp(eta) - special.gammaln(outcome.y + 1)
+
+    def simulate(
+        self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
+    ) -> np.ndarray:
+        mean = np.exp(eta)
+        return np.where(mean < _LARGEST_MEAN, rng.poisson(np.minimum(mean, _LARGEST_MEAN)), mean)
+
+    def third_derivative_bound(
+        self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
+    ) -> np.ndarray:
+        return curvatures * np.exp(reach)
+
+    def moments(self, outcome: Outcome, eta: np.ndarray) -> tuple[np.ndarray, ...]:
+        mean, ones = np.exp(eta), np.ones(len(eta))
+        return mean, mean, ones, ones

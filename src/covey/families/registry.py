@@ -1,0 +1,23 @@
+"""Every family, by the name that users give it."""
+
+from typing import Any
+
+from covey.errors import check_choice
+from covey.families.base import Family
+from covey.families.binomial import binomial
+from covey.families.gamma import gamma
+from covey.families.gaussian import gaussian
+from covey.families.poisson import poisson
+
+FAMILIES = {make.__name__: make for make in (binomial, poisson, gaussian, gamma)}
+
+
+def as_family(family: Any) -> Family:
+    """A family, its name, or its function left uncalled as R allows."""
+    if isinstance(family, Family):
+        return family
+    if any(family is make for make in FAMILIES.values()):
+        return family()
+    named = FAMILIES | {"bernoulli": binomial}
+    name = family.lower() if isinstance(family, str) else family
+    return named[check_choice("family", name, named)]()

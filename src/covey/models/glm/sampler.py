@@ -1,0 +1,124 @@
+"""A GLM's part in the pipeline: its priors settled, and each table sampled or sampled further."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from covey.families.base import Outcome
+from covey.fixed_effects.default_prior import under_default_prior
+from covey.fixed_effects.laplace import Laplace
+from covey.fixed_effects.model import Glm, on_link_scale, qr_for
+from covey.formula.design import Design
+from covey.linalg.qr import QR
+from covey.models.glm.conflict import prior_conflicts
+from covey.models.glm.dispersion import overdispersion
+from covey.models.glm.planning import likelihood_for, plan
+from covey.pipeline import Sampler, extension_settings, recorded, run_on
+from covey.priors.coefficients import NormalPrior
+from covey.priors.scale import ScalePrior, scale_priors
+from covey.runtime.seeds import part_generator
+from covey.runtime.workers import Workers
+from covey.sampling.run import Start, sample
+from covey.storage.record import Record
+from covey.terms.regression import Regression
+
+
+@dataclass(frozen=True)
+class GlmState:
+    """There is one of `scale_priors` for each of the family's own parameters."""
+
+    asked_move: str
+    covit: int
+    backend: str
+    scale_priors: list[ScalePrior]
+    overdispersion: float | None
+
+
+@dataclass
+class GlmSampler(Sampler):
+    seed: int
+    backend: str
+    override: Any
+
+    def __post_init__(self) -> None:
+        self._own_names = [parameter.name for parameter in self.family.parameters]
+        self.reserved = ["iter", "particle", *self._own_names]
+
+    def check_size(self, design: Design) -> None:
+        dimension = len(design.names) + len(self._own_names)
+        self.settings.check_size(dimension, self.move, design.imputations)
+
+    def prior(
+        self, design: Design, outcome: Outcome, qr: QR, given: NormalPrior | None, workers: Workers
+    ) -> NormalPrior:
+        """Keeps the model, and its mode if settling the prior has found it."""
+        priors = _scale_priors(outcome, design.response.label, qr, given, self.override)
+        self._settled: tuple[Glm, Laplace | None] = (
+            under_default_prior(design, outcome, qr, priors, workers)
+            if given is None
+            else (Glm(design.matrix, outcome, qr, given, priors), None)
+        )
+        return self._settled[0].prior
+
+    def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
+        def of_table(table: Regression) -> Record[GlmState]:
+            model, mode = self._settled
+            if len(tables) > 1:
+                model, mode = _glm_of(table, model.scale_priors, workers), None
+            rng, names = part_generator(self.seed, table.number), table.design.names
+            likelihood = likelihood_for(model, self.backend, self.move, workers)
+            posterior, start = plan(model, likelihood, self.move, self.settings, rng, workers, mode)
+            workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
+            run = sample(posterior, start, self.settings, rng, workers)
+            how = self.move, self.settings.covit, likelihood.name, list(model.scale_priors)
+            state = GlmState(*how, overdispersion(model, posterior.laplace.centre))
+            record = recorded(run, names + self._own_names, self.seed, state)
+            return replace(record, notes=prior_conflicts(model, posterior.laplace, names))
+
+        return workers.interruptibly(len(tables[0].design.names), lambda: [*map(of_table, tables)])
+
+
+def extended(
+    table: Regression, record: Record[GlmState], ess: int | None, workers: Workers
+) -> Record[GlmState]:
+    """The move is made again from the seed, and the particles go on from their last draws."""
+    state, rng = record.state, part_generator(record.seed, table.number)
+    settings = extension_settings(record, ess, state.covit)
+    model = _glm_of(table, state.scale_priors, workers)
+    likelihood = likelihood_for(model, "auto", state.asked_move, workers)
+    posterior, start = plan(model, likelihood, state.asked_move, settings, rng, workers)
+    while start.move.name != record.move and start.fallback:
+        start = start.fallback()
+    start = Start(start.move, posterior.points_of(record.draws[-1]))
+    record = replace(record, state=replace(state, backend=likelihood.name))
+    return run_on(record, table.number, posterior, start, settings, workers)
+
+
+def _glm_of(table: Regression, priors: Sequence[ScalePrior], workers: Workers) -> Glm:
+    qr = qr_for(table.design, table.outcome, workers)
+    return Glm(table.design.matrix, table.outcome, qr, table.prior, priors)
+
+
+def _scale_priors(
+    outcome: Outcome, label: str, qr: QR, given: NormalPrior | None, override: Any
+) -> list[ScalePrior]:
+    family, spare = outcome.family, len(outcome.y) - len(qr.pivots)
+    priors = scale_priors(family.name, family.parameters, override, family.typical_scales(outcome))
+    if not family.dispersion:
+        return priors
+    (prior,), stem = priors, family.parameters[0].scale.lower()
+    if (given is None or prior.is_default) and np.ptp(outcome.y) == 0:
+        raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
+    if prior.lower == 0 and on_link_scale(outcome) is not None and qr.fits_exactly:
+        raise ValueError(
+            f"The predictors fit {label} exactly, so the posterior is improper: it piles up at no "
+            "noise. Remove duplicate rows or the predictor that repeats the response, or set a "
+            f"floor with prior_override={{'{stem}_prior': 'uniform_{stem}', '{stem}_lower': ..., "
+            f"'{stem}_upper': ...}}."
+        )
+    if family.is_linear and prior.is_default and spare and qr.residual > prior.size * spare**0.5:
+        # Without an intercept, or with an offset, sigma can be far above the response's own sd.
+        return scale_priors(family.name, family.parameters, override, [qr.residual / spare**0.5])
+    return priors

@@ -1,0 +1,134 @@
+"""`kmr`'s part in the pipeline: its limits, and each table sampled or sampled further."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from covey.formula.design import Design
+from covey.gp.dense import check_dense_size
+from covey.gp.rank import MOST_FEATURES, MOST_RANK
+from covey.models.kmr import coordinates
+from covey.models.kmr.grid import build_grid
+from covey.models.kmr.locations import Locations
+from covey.models.kmr.model import KernelPrior, Kmr, KmrState, kernel_prior
+from covey.models.kmr.moves import warm_hmc_start, warm_start
+from covey.models.kmr.posterior import KmrPosterior
+from covey.models.kmr.rank import low_rank
+from covey.pipeline import Sampler, extension_settings, recorded, run_on
+from covey.runtime.seeds import part_generator
+from covey.runtime.workers import Workers
+from covey.sampling.run import sample
+from covey.storage.record import Record
+from covey.terms.regression import Regression
+
+_NAMES = ["sigma2_h", "phi", "sigma2_nugget"]
+_MOST_COEFFICIENTS = 200
+_MOST_LOW_RANK_ROWS = 500_000
+# The posterior leans on a bound if the nearest 5% of log phi's range holds this share of it.
+_LEANING = 0.08
+
+
+@dataclass
+class KmrSampler(Sampler):
+    seed: int
+    z: Any
+    z_kind: str
+    nugget: bool | str
+    rank: int | str | None
+    prior_fields: dict[str, float]
+
+    def __post_init__(self) -> None:
+        self.reserved, self.extra_columns = (
+            ["iter", "chain", *_NAMES],
+            coordinates.column_names(self.z),
+        )
+
+    def check_size(self, design: Design) -> None:
+        rows, width, rank = design.rows, len(design.names), self.rank
+        if width > _MOST_COEFFICIENTS:
+            raise ValueError(f"kmr takes up to {_MOST_COEFFICIENTS} coefficients, not {width:,}.")
+        if rank is None:
+            advice = (
+                "For coordinates, pass rank='auto' for a low-rank approximation with a measured "
+                "error. Or add up the counts of rows that share their Z and predictors."
+            )
+            check_dense_size(rows, advice)
+        elif rows > _MOST_LOW_RANK_ROWS:
+            raise ValueError(
+                f"kmr takes up to {_MOST_LOW_RANK_ROWS:,} rows at low rank, not {rows:,}."
+            )
+        elif isinstance(rank, int) and rows * (rank + width) > MOST_FEATURES:
+            raise ValueError(
+                f"rows x (rank + coefficients) is limited to {MOST_FEATURES:,}. Give a lower rank."
+            )
+        effects = min(rows, MOST_RANK if isinstance(rank, str) else rank or rows)
+        self.settings.check_size(effects + width + 3, "auto", design.imputations)
+
+    def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
+        has_counts = any(table.outcome.has_counts for table in tables)
+        if self.nugget != "auto" and self.nugget and not has_counts:
+            raise ValueError("A nugget needs counts: in 0/1 rows it would only rescale the rest.")
+        records, prior, has_nugget = [], None, bool(self.nugget) and has_counts
+        for table in tables:
+            points, *z = coordinates.of_design(self.z, self.z_kind, table.design)
+            if self.rank and z[1] == "coclustering":
+                raise ValueError(
+                    "rank is for coordinates. Co-clustering probabilities give a kernel of full "
+                    "rank, so leave rank out."
+                )
+            locations = Locations(points, points[:0] if self.rank else None)
+            prior = prior or kernel_prior(self.prior_fields, locations, has_nugget)
+            task = functools.partial(self._sampled, table, Kmr.of(table, locations, prior), z)
+            records.append(workers.interruptibly(len(points), functools.partial(task, workers)))
+        return records
+
+    def _sampled(self, table: Regression, model: Kmr, z: list[Any], workers: Workers) -> Record:
+        rng, notes, error = part_generator(self.seed, table.number), [], 0.0
+        if self.rank is None:
+            grid = build_grid(model, self.settings.ess, workers)
+        else:
+            found = low_rank(model, self.rank, self.settings.ess, workers)
+            model, grid, notes, error = found.model, found.grid, found.notes, found.error
+        posterior = KmrPosterior(model, grid)
+        start = warm_start(posterior, rng, workers)
+        workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")
+        run = sample(posterior, start, self.settings, rng, workers)
+        phis, at = run.draws[:, :, posterior.width + 1].ravel(), model.locations
+        cut = model.least_phi * model.is_cut
+        state = KmrState(
+            at.points, z[0], z[1], at.knots, model.prior, grid.node_phis(phis), error, cut
+        )
+        names = table.design.names + _NAMES[: 2 + (model.bands is not None)]
+        notes = _leaning(phis, model.prior) + notes
+        return replace(recorded(run, names, self.seed, state), notes=notes)
+
+
+def extended(
+    table: Regression, record: Record[KmrState], ess: int | None, workers: Workers
+) -> Record[KmrState]:
+    """The decompositions are too large to keep, so they are made again."""
+    state, settings = record.state, extension_settings(record, ess)
+    model = Kmr.of(table, Locations(state.points, state.knots), state.prior)
+    posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
+    rng = part_generator(record.seed, table.number, record.iterations, 1)
+    if record.move == "hmc":
+        start = warm_hmc_start(posterior, rng, workers)
+    else:
+        start = warm_start(posterior, rng, workers, may_change=False)
+    longer = run_on(record, table.number, posterior, start, settings, workers)
+    added = posterior.grid.node_phis(longer.of("phi")[len(record.flat) :])
+    return replace(longer, state=replace(state, node_phis=np.append(state.node_phis, added)))
+
+
+def _leaning(phi: np.ndarray, prior: KernelPrior) -> list[str]:
+    low, high = prior.phi_lower or phi.min(), prior.phi_upper
+    places = np.log(phi / low) / np.log(high / low)
+    ends = [("upper", high, places > 0.95), ("lower", prior.phi_lower, places < 0.05)]
+    return [
+        f"phi leans on its {side} bound of {bound:.3g}, which so acts as prior information. "
+        f"Try another phi_{side} to see whether it matters."
+        for side, bound, near in ends
+        if bound and near.mean() > _LEANING
+    ]

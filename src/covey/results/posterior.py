@@ -1,0 +1,83 @@
+"""A regression with its draws: the linear predictor at any rows, as the sum of its terms."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from covey.formula.table import Columns
+from covey.results.pooling import across_tables
+from covey.runtime.workers import slices
+from covey.storage.record import Record
+from covey.terms.regression import Regression
+from covey.terms.term import ByBlock, Rows, Term
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Imputed tables each have one of their own in `parts`; `terms` are then the first's."""
+
+    model: Regression
+    record: Record
+    terms: list[Term]
+    index: pd.Index
+    parts: list["Posterior"] = field(default_factory=list)
+
+    @property
+    def tables(self) -> list["Posterior"]:
+        return self.parts or [self]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that new rows must have."""
+        return [name for term in self.terms for name in term.columns]
+
+    @property
+    def order(self) -> int:
+        return max(term.order for term in self.terms)
+
+    @functools.cached_property
+    def usual_draws(self) -> np.ndarray:
+        """Those that predictions are made from: all, or evenly spaced ones if each is dear."""
+        iterations, chains, _ = self.record.draws.shape
+        if not (per_ess := max(term.draws_per_ess or 0 for term in self.terms)):
+            return np.arange(iterations * chains)
+        wanted = per_ess * max(self.record.convergence.ess, 400) // chains
+        spaced = np.linspace(0, iterations - 1, np.clip(wanted, 10, max(iterations, 10)))
+        return (np.unique(spaced.astype(int))[:, None] * chains + np.arange(chains)).ravel()
+
+    @property
+    def efficiency(self) -> float:
+        """The effective draws in each draw."""
+        drawn = self.record.iterations * self.record.draws.shape[1]
+        share = np.median(self.record.convergence.diagnostics.ess) / drawn
+        return float(np.clip(np.nan_to_num(share, nan=1), 0.05, 1))
+
+    @property
+    def fitted_rows(self) -> Rows:
+        """Of the first imputed table, if there are several."""
+        design, trials = self.tables[0].model.design, self.tables[0].model.outcome.trials
+        columns = Columns(design.columns.values, self.index)
+        return Rows(columns, design.matrix.__getitem__, design.offset, trials, True)
+
+    def blocks(self, rows: int, draws: int) -> list[slice]:
+        values = max(term.values_per_block for term in self.terms)
+        return slices(rows, max(1, values // max(draws, len(self.model.design.names))))
+
+    def extras(self, chosen: np.ndarray) -> list[np.ndarray]:
+        """The family's own parameters, each with a row for each draw."""
+        parameters = self.model.outcome.family.parameters
+        return [self.record.of(parameter.name)[chosen, None] for parameter in parameters]
+
+    def predictor(
+        self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None = None
+    ) -> ByBlock:
+        def of_table(number: int, own: np.ndarray) -> ByBlock:
+            table = self.tables[number]
+            at = table.fitted_rows if rows.is_fitted else rows
+            effects = [term.effect(at, own, rng) for term in table.terms if len(at.columns)]
+            return lambda block: functools.reduce(operator.add, (f(block) for f in effects if f))
+
+        return across_tables(self.record, chosen, of_table)

@@ -1,0 +1,1 @@
+"""What adds to a regression's linear predictor."""

@@ -1,0 +1,21 @@
+"""The formula's coefficients, and its offset."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from covey.terms.term import ByBlock, Rows, Term
+
+
+class Fixed(Term):
+    def __init__(self, columns: Sequence[str], coefficients: np.ndarray) -> None:
+        self.columns, self.order, self._coefficients = columns, coefficients.shape[1], coefficients
+
+    def effect(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
+        coefficients = self._coefficients[chosen].T
+
+        def of_block(block: slice) -> np.ndarray:
+            eta = rows.matrix(block).times(coefficients).T
+            return eta if rows.offset is None else np.add(eta, rows.offset[block], out=eta)
+
+        return of_block

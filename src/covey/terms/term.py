@@ -1,0 +1,47 @@
+"""A model's linear predictor is the sum of its terms' effects."""
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from covey.formula.table import Columns
+from covey.linalg.design_matrix import DesignMatrix
+
+# For a block of rows, something's draws: (draws, rows).
+ByBlock = Callable[[slice], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to predict for: the fitted ones, or new ones with any arrays that were `given` besides.
+
+    The `blank` ones get no prediction, since the data say nothing of them.
+    """
+
+    columns: Columns
+    matrix: Callable[[slice], DesignMatrix]
+    offset: np.ndarray | None
+    trials: np.ndarray | None
+    is_fitted: bool
+    given: dict[str, np.ndarray] = field(default_factory=dict)
+    blank: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+
+
+class Term(abc.ABC):
+    """One table's draws of a part of the linear predictor."""
+
+    # The columns that new rows must have.
+    columns: Sequence[str] = ()
+    # What the effect costs: the order of the largest matrix that it decomposes, the values that it
+    # best takes at a time, and, if each draw is dear, how many to use for each effective one.
+    order: int = 0
+    values_per_block: int = 2**20
+    draws_per_ess: int | None = None
+
+    @abc.abstractmethod
+    def effect(
+        self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None
+    ) -> ByBlock | None:
+        """For the `chosen` draws; None for no effect. With `rng`, rows are simulated jointly."""
