@@ -51,7 +51,9 @@ def check_labels(name: str, values: pd.Categorical, is_declared: bool) -> None:
     counts = np.bincount(values.codes, minlength=len(values.categories))
     levels, counts = values.categories[counts > 0].tolist(), counts[counts > 0]
     if not is_declared:
-        _check_dates(name, levels, counts)
+        patterns = [_DATE, _TIME] if len(levels) > _FEW else [_DATE]
+        if any(_mostly(_matching(pattern, levels), counts) for pattern in patterns):
+            raise ValueError(dates_message(name))
         _check_numbers(name, levels, counts)
         check_marks(name, levels)
         _check_spellings(name, levels)
@@ -83,40 +85,31 @@ def check_success(name: str, values: pd.Categorical) -> None:
         )
 
 
-def _mostly(matches: Sequence[Any], counts: np.ndarray) -> bool:
-    found = np.array([bool(match) for match in matches])
+def _matching(pattern: re.Pattern[str], levels: list[str]) -> np.ndarray:
+    return np.array([bool(pattern.fullmatch(level)) for level in levels])
+
+
+def _mostly(found: np.ndarray, counts: np.ndarray) -> bool:
+    """Of the levels, or of the rows."""
     return bool(2 * found.sum() > len(found) or 2 * (counts @ found) > counts.sum())
 
 
-def _check_dates(name: str, levels: list[str], counts: np.ndarray) -> None:
-    patterns = [_DATE, _TIME] if len(levels) > _FEW else [_DATE]
-    if any(_mostly([*map(pattern.fullmatch, levels)], counts) for pattern in patterns):
-        raise ValueError(dates_message(name))
-
-
 def _check_numbers(name: str, levels: list[str], counts: np.ndarray) -> None:
-    matches = [*map(_NUMBER.fullmatch, levels)]
+    are_numbers = _matching(_NUMBER, levels)
     if len(levels) > _FEW or (len(levels) > _FEW // 2 and np.median(counts) == 1):
-        units = [
-            found and found[1].casefold().rstrip("s") for found in map(_WITH_UNIT.fullmatch, levels)
-        ]
+        matches = map(_WITH_UNIT.fullmatch, levels)
+        units = [match and match[1].casefold().rstrip("s") for match in matches]
         if commonest := pd.Series(units, dtype=object).mode().tolist():
-            matches = [
-                match or unit == commonest[0] for match, unit in zip(matches, units, strict=True)
-            ]
-    if not _mostly(matches, counts):
+            are_numbers |= [unit == commonest[0] for unit in units]
+    if not _mostly(are_numbers, counts):
         return
     bands = [level for level in levels if _BAND.fullmatch(level)]
     rest = [level for level in levels if level not in bands]
-    are_few = len(levels) <= _FEW and counts.min() > 1
-    if bands and are_few and all(re.fullmatch(r"-?\d+(\.0)?", level) for level in rest):
-        return
-    if (
-        len(bands) > 1
-        and not any(map(_NUMBER.fullmatch, set(rest) - {"0"}))
-        and len(levels) <= _FEW
-    ):
-        return
+    if bands and len(levels) <= _FEW:
+        with_counts = counts.min() > 1 and all(re.fullmatch(r"-?\d+(\.0)?", one) for one in rest)
+        with_words = len(bands) > 1 and not any(map(_NUMBER.fullmatch, set(rest) - {"0"}))
+        if with_counts or with_words:
+            return
     odd = np.array(levels, dtype=object)[pd.isna(pd.to_numeric(levels, errors="coerce"))]
     detail = f"; these are not plain numbers: {listed(odd)}" if len(odd) else ""
     raise ValueError(
@@ -126,17 +119,14 @@ def _check_numbers(name: str, levels: list[str], counts: np.ndarray) -> None:
 
 
 def _check_spellings(name: str, levels: list[str]) -> None:
+    """Refuses labels that a person would take for the same."""
     spellings: dict[str, list[str]] = {}
     for level in levels:
-        spellings.setdefault(_as_read(level), []).append(level)
+        words = unicodedata.normalize("NFKC", level).casefold().split()
+        as_read = "".join(filter(str.isprintable, " ".join(words)))
+        spellings.setdefault(as_read, []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
         raise ValueError(
             f"Column {name!r} has levels that differ only in case, spaces or encoding: "
             f"{listed(alike)}. Spell them alike, or write C({quoted(name)}) to keep them apart."
         )
-
-
-def _as_read(level: str) -> str:
-    """The same for labels that a person would take for the same."""
-    words = unicodedata.normalize("NFKC", level).casefold().split()
-    return "".join(filter(str.isprintable, " ".join(words)))

@@ -50,11 +50,8 @@ def bs(
     Boundary_knots: Any = None,
     _state: dict[str, Any],
 ) -> Basis:
-    x, degree, whole = (
-        np.asarray(x, dtype=float),
-        _degree(degree, 0),
-        include_intercept or intercept,
-    )
+    x, degree = np.asarray(x, dtype=float), _degree(degree, 0)
+    whole = include_intercept or intercept
     bounds = (lower_bound, upper_bound) if Boundary_knots is None else Boundary_knots
     low, *inner, high = _knots(x, df, knots, bounds, degree + whole, _state)
     found = TRANSFORMS["bs"](x, None, inner, degree, whole, low, high, extrapolation)
@@ -75,8 +72,9 @@ def ns(
     knots = _knots(x, df, knots, Boundary_knots, 2 - first, _state)
     padded, size = np.pad(knots, 3, mode="edge"), len(knots) + 2
     if "mixing" not in _state:
-        bends = scipy.interpolate.BSpline(padded, np.eye(size)[:, first:], 3)(padded[[0, -1]], 2)
-        _state["mixing"] = np.pad(np.linalg.qr(bends.T, "complete")[0][:, 2:], ((first, 0), (0, 0)))
+        basis = scipy.interpolate.BSpline(padded, np.eye(size)[:, first:], 3)
+        straight = np.linalg.qr(basis(padded[[0, -1]], nu=2).T, "complete")[0][:, 2:]
+        _state["mixing"] = np.pad(straight, ((first, 0), (0, 0)))
     splines = scipy.interpolate.BSpline(padded, _state["mixing"], 3)
     inside = np.clip(x, knots[0], knots[-1])
     values = splines(inside) + (x - inside)[:, None] * splines(inside, 1)

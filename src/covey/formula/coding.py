@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import formulaic
 import numpy as np
@@ -23,6 +22,10 @@ from covey.runtime.workers import Workers
 # A term keeps its codes if it has this many columns for each entry of a row. A design does if
 # that saves it this many multiplications a row, at three for an entry.
 _LEAST_COLUMNS_PER_ENTRY, _LEAST_SAVING = 4, 10
+
+_Terms = Sequence[tuple[Expression, ...]]
+_Values = dict[str, Numbers | Levels]
+_Product = list[tuple[Expression, bool]]
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,7 @@ class _Coded:
 class Layout:
     """The columns of a design, known before any of it is allocated."""
 
-    def __init__(
-        self, terms: Sequence[tuple[Expression, ...]], values: dict[str, Numbers | Levels]
-    ) -> None:
+    def __init__(self, terms: _Terms, values: _Values) -> None:
         # A term's own width is known at once, where working out all the products can take long.
         for term in terms:
             _check_width([[(factor, False) for factor in term]], values)
@@ -71,23 +72,20 @@ class Layout:
             if (factor.code, reduced) not in coded:
                 coded[factor.code, reduced] = _code(factor.label, values[factor.code], reduced)
         self._products = [[coded[f.code, reduced] for f, reduced in part] for part in products]
+        widths = np.array([_width(product, values) for product in products])
         # For each column, the data's columns that it is made from.
-        self.sources = [
-            frozenset(used.column for factor, _ in product for used in factor.variables.values())
-            for product in products
-            for _ in range(_width(product, values))
-        ]
+        self.sources: list[frozenset[str]] = []
+        for product, width in zip(products, widths, strict=True):
+            self.sources += [frozenset(name for f, _ in product for name in f.columns)] * width
         self.names = [
-            ":".join(names) or "Intercept"
+            ":".join(names[::-1]) or "Intercept"  # The first factor's columns change fastest.
             for product in self._products
-            for names in _first_fastest([factor.names for factor in product])
+            for names in itertools.product(*(factor.names for factor in product[::-1]))
         ]
 
-        widths = np.array([_width(product, values) for product in products])
         self._starts = np.cumsum(widths) - widths
-        entries = np.array(
-            [math.prod(len(f.names) for f in own if not f.indicated) for own in self._products]
-        )
+        not_indicated = ([len(f.names) for f in own if not f.indicated] for own in self._products)
+        entries = np.array([math.prod(sizes) for sizes in not_indicated])
         keeps = widths >= _LEAST_COLUMNS_PER_ENTRY * np.maximum(entries, 1)
         self._keeps_codes = keeps & ((widths - 3 * entries) @ keeps >= _LEAST_SAVING)
         self._dense_columns = np.flatnonzero(np.repeat(~self._keeps_codes, widths))
@@ -130,12 +128,7 @@ class Layout:
         return out
 
 
-_Product = list[tuple[Expression, bool]]
-
-
-def check_logicals(
-    terms: Sequence[tuple[Expression, ...]], values: dict[str, Numbers | Levels]
-) -> None:
+def check_logicals(terms: _Terms, values: _Values) -> None:
     """R takes a logical as a factor, and Python as 0 and 1. Mostly the two give one model."""
     logical = {code for code, v in values.items() if isinstance(v, Numbers) and v.is_logical}
     codes = [frozenset(factor.code for factor in term) for term in terms]
@@ -155,25 +148,25 @@ def check_logicals(
                     )
 
 
-def _spanning(values: dict[str, Numbers | Levels]) -> set[str]:
+def _spanning(values: _Values) -> set[str]:
     """The factors whose columns add up to the intercept."""
     return {code for code, v in values.items() if isinstance(v, Levels) or v.spans_intercept}
 
 
-def _products(terms: Sequence[tuple[Expression, ...]], spanning: Collection[str]) -> list[_Product]:
+def _products(terms: _Terms, spanning: Collection[str]) -> list[_Product]:
     """The products of factors that span the terms, and whether each factor drops a column.
 
-    That depends only on which factors are `spanning`, so formulaic decides it on stand-ins.
+    That depends only on which factors are `spanning`, so formulaic decides it on dummy data.
     """
     if not spanning:
         return [[(factor, False) for factor in term] for term in terms]
     factors = {factor.code: factor for term in terms for factor in term}
     two_levels, numbers = pd.Categorical(["a", "b"]), np.zeros(2)
-    stand_ins = {code: two_levels if code in spanning else numbers for code in factors}
+    dummies = {code: two_levels if code in spanning else numbers for code in factors}
     one = Factor("1", eval_method="literal")
     formula = [Term([Factor(factor.code) for factor in term] or [one]) for term in terms]
     trial = formulaic.SimpleFormula(formula).get_model_matrix(
-        pd.DataFrame(stand_ins), context={}, output="numpy", na_action="ignore"
+        pd.DataFrame(dummies), context={}, output="numpy", na_action="ignore"
     )
     return [
         [(factors[scoped.factor.expr], scoped.reduced) for scoped in product.factors]
@@ -182,9 +175,7 @@ def _products(terms: Sequence[tuple[Expression, ...]], spanning: Collection[str]
     ]
 
 
-def _width(
-    product: _Product, values: dict[str, Numbers | Levels], as_factors: Collection[str] = ()
-) -> int:
+def _width(product: _Product, values: _Values, as_factors: Collection[str] = ()) -> int:
     def columns(code: str) -> int:
         if isinstance(value := values[code], Levels):
             return len(value.values.categories)
@@ -193,33 +184,23 @@ def _width(
     return math.prod(columns(factor.code) - reduced for factor, reduced in product)
 
 
-def _check_width(products: Sequence[_Product], values: dict[str, Numbers | Levels]) -> None:
+def _check_width(products: Sequence[_Product], values: _Values) -> None:
     widths = [_width(product, values) for product in products]
+    blame = ""
     if max(widths, default=0) > 100:
         widest = ":".join(factor.label for factor, _ in products[widths.index(max(widths))])
-        check_width(
-            sum(widths), f" The term {widest} alone has {max(widths):,}: is it an identifier?"
-        )
-    check_width(sum(widths))
+        blame = f" The term {widest} alone has {max(widths):,}: is it an identifier?"
+    check_width(sum(widths), blame)
 
 
 def _code(label: str, value: Numbers | Levels, reduced: bool) -> _Coded:
     if isinstance(value, Numbers):
         return _Coded(list(value.columns)[reduced:], list(value.columns.values())[reduced:])
-    levels = value.values.categories
+    levels = pd.Categorical(value.values.categories, categories=value.values.categories)
     try:
-        coding = encode_contrasts(
-            pd.Categorical(levels, categories=levels),
-            value.contrasts,
-            reduced_rank=reduced,
-            output="pandas",
-        )
+        coding = encode_contrasts(levels, value.contrasts, reduced_rank=reduced, output="pandas")
     except Exception as error:
         raise ValueError(f"Cannot code {label}: {error}") from error
     pattern = coding.__formulaic_metadata__.get_format()
     names = [pattern.format(name=label, field=field) for field in coding.columns]
     return _Coded(names, codes=value.values.codes, coding=np.ascontiguousarray(coding.to_numpy()))
-
-
-def _first_fastest(choices: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
-    return [combination[::-1] for combination in itertools.product(*choices[::-1])]

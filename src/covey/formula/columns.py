@@ -23,9 +23,8 @@ Column = Any
 def from_arrow(column: pd.Series) -> pd.Series:
     """Arrow's times and ordered dictionaries as pandas' own, which keep their zone and order."""
     dtype = column.dtype
-    if isinstance(dtype, pd.ArrowDtype) and (
-        dtype.kind in "Mm" or getattr(dtype.pyarrow_dtype, "ordered", False)
-    ):
+    is_ordered = getattr(getattr(dtype, "pyarrow_dtype", None), "ordered", False)
+    if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "Mm" or is_ordered):
         return column.array.__arrow_array__().to_pandas()
     return column
 
@@ -72,9 +71,7 @@ def _from_objects(name: str, column: pd.Series, trim: bool) -> Column:
     if all(isinstance(value, _NUMBERS) for value in present):
         if all(isinstance(value, bool | np.bool_) for value in present):
             values = pd.array(distinct, dtype="boolean")
-        elif all(
-            isinstance(value, numbers.Integral) and abs(int(value)) < 2**63 for value in present
-        ):
+        elif all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**63 for v in present):
             values = pd.array([v if v is None else int(v) for v in distinct], dtype="Int64")
         else:
             values = np.array([np.nan if value is None else float(value) for value in distinct])

@@ -47,19 +47,14 @@ class Design:
         """One design for each imputed table, all coded alike."""
         if self.imputations == 1:
             return [self]
-        return [
-            replace(
-                self,
-                columns=one_of(self.columns, number, self.imputations),
-                response=replace(
-                    self.response, columns=tuple(c[rows] for c in self.response.columns)
-                ),
-                matrix=self.matrix[rows],
-                offset=None if self.offset is None else self.offset[rows],
-                imputations=1,
-            )
-            for number, rows in enumerate(slices(len(self.matrix), self.rows))
-        ]
+        parts = []
+        for number, rows in enumerate(slices(len(self.matrix), self.rows)):
+            columns = one_of(self.columns, number, self.imputations)
+            response = replace(self.response, columns=tuple(c[rows] for c in self.response.columns))
+            offset = None if self.offset is None else self.offset[rows]
+            part = replace(self, columns=columns, response=response, offset=offset, imputations=1)
+            parts.append(replace(part, matrix=self.matrix[rows]))
+        return parts
 
     @property
     def rows(self) -> int:
@@ -95,9 +90,7 @@ def build_design(
     columns = without_unused_levels(formula, columns)
     # The fit outlives the user's table, so it needs its own columns; the matrix holds most.
     shared = _plain_terms(formula, columns)
-    owned = {
-        name: column if name in shared else column.copy() for name, column in columns.values.items()
-    }
+    owned = {name: own if name in shared else own.copy() for name, own in columns.values.items()}
     evaluate = Evaluator(replace(columns, values=owned), Transforms(), teaches=True, is_strict=True)
     design = design_from(formula, evaluate, workers, extra_columns, reserved)
     owned.update({name: design.matrix.column(design.names.index(name)) for name in shared})
@@ -128,7 +121,7 @@ def design_from(
     _check_names(layout.names, reserved)
     if evaluate.is_strict:
         check_logicals(formula.terms, values)
-    offset = total_offset(formula, evaluate)
+    offset = evaluate.total(formula.offsets)
     matrix = layout.whole_matrix(len(columns), workers)
     levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
     coding = layout.names, layout.sources, levels, evaluate.transforms
@@ -137,24 +130,10 @@ def design_from(
 
 def _plain_terms(formula: Formula, columns: Columns) -> set[str]:
     """Float columns that stand in the matrix as they are, and that nothing else will point to."""
-    others = [formula.response, *formula.offsets]
-    elsewhere = {variable.column for part in others for variable in part.variables.values()}
+    elsewhere = {name for part in (formula.response, *formula.offsets) for name in part.columns}
     plain = {term[0].label for term in formula.terms if len(term) == 1 and term[0].is_lookup}
-    return {
-        name
-        for name in (plain - elsewhere) & set(columns.values)
-        if columns.values[name].dtype == float
-    }
-
-
-def total_offset(
-    formula: Formula, evaluate: Evaluator, may_be_log_of_zero: bool = False
-) -> np.ndarray | None:
-    parts = [
-        evaluate.numbers(offset.label, evaluate.raw(offset), may_be_log_of_zero)
-        for offset in formula.offsets
-    ]
-    return sum(parts[1:], parts[0]) if parts else None
+    floats = {name for name, column in columns.values.items() if column.dtype == float}
+    return (plain & floats) - elsewhere
 
 
 def _fitted_factor(factor: Expression, evaluate: Evaluator) -> Numbers | Levels:
@@ -208,9 +187,8 @@ def _response(expression: Expression, evaluate: Evaluator) -> Response:
         values = _with_used_levels(label, value).values
     if not values.ordered and value.baseline is None and values.categories.dtype.kind == "O":
         # By code point "Yes" would come before "no", and every sign would be reversed.
-        values = values.reorder_categories(
-            sorted(values.categories, key=lambda v: str(v).casefold())
-        )
+        alphabetical = sorted(values.categories, key=lambda level: str(level).casefold())
+        values = values.reorder_categories(alphabetical)
     return Response(label, row_name, (values.codes.astype(float),), values.categories.tolist())
 
 

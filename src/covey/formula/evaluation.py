@@ -49,11 +49,9 @@ class Evaluator:
 
     def raw(self, expression: Expression) -> Any:
         variables = {}
-        for alias, variable in expression.variables.items():
-            column = self.columns.values[variable.column]
-            variables[alias] = (
-                as_stored(column) if variable.as_stored else as_variable(variable.column, column)
-            )
+        for alias, used in expression.variables.items():
+            name, column = used.column, self.columns.values[used.column]
+            variables[alias] = as_stored(column) if used.as_stored else as_variable(name, column)
         if expression.is_lookup:
             return variables[expression.code]
         names = NAMESPACE_BEFORE_FORMAT_4 if self.transforms.before_format_4 else NAMESPACE
@@ -96,9 +94,7 @@ class Evaluator:
         if _kind(value) in "OUT":
             value = Levels(pd.Categorical(value))
         if not isinstance(value, Levels):
-            source = value
-            if expression.is_lookup:
-                source = self.columns.values[expression.variables[expression.code].column]
+            source = self.columns.values[expression.columns[0]] if expression.is_lookup else value
             return Numbers({label: self.numbers(label, value)}, is_logical=_kind(source) == "b")
         self._check_length(label, value.values)
         if (value.values.codes < 0).any():
@@ -123,6 +119,11 @@ class Evaluator:
             )
         return values
 
+    def total(self, offsets: list[Expression], may_be_log_of_zero: bool = False) -> Any:
+        """Their sum, or None if there are none."""
+        parts = [self.numbers(part.label, self.raw(part), may_be_log_of_zero) for part in offsets]
+        return sum(parts[1:], parts[0]) if parts else None
+
     def _check_length(self, label: str, values: Any) -> None:
         if values.shape != (len(self.columns),):
             raise ValueError(f"{label} must give one value for each row.")
@@ -130,10 +131,8 @@ class Evaluator:
     def _with_whole_levels(self, expression: Expression, value: Levels) -> Levels:
         """Arithmetic on integer columns is done in float64, but its levels are still integers."""
         levels = value.values.categories
-        inputs = (self.columns.values[used.column] for used in expression.variables.values())
-        if levels.dtype.kind != "f" or any(column.dtype.kind == "f" for column in inputs):
-            return value
-        if not (levels == levels.astype(np.int64)).all():
+        has_floats = any(self.columns.values[name].dtype.kind == "f" for name in expression.columns)
+        if levels.dtype.kind != "f" or has_floats or (levels != levels.astype(np.int64)).any():
             return value
         return replace(value, values=value.values.rename_categories(levels.astype(np.int64)))
 

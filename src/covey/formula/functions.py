@@ -28,9 +28,8 @@ class Levels:
 
 def _categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> Levels:
     if isinstance(values, Levels):
-        return replace(
-            _categorical(values.values, contrasts, levels=levels), baseline=values.baseline
-        )
+        recoded = _categorical(values.values, contrasts, levels=levels)
+        return replace(recoded, baseline=values.baseline)
     found = pd.Categorical(values)
     if levels is not None:
         levels = list(levels)
@@ -132,10 +131,6 @@ def _formulaics_basis(name: str) -> Callable[..., bases.Basis]:
     return _stateful(basis)
 
 
-def _cbind(*columns: Any) -> tuple[Any, ...]:
-    return columns
-
-
 def _combine(*values: Any) -> Sequence[Any]:
     return [one for value in values for one in (value if np.ndim(value) else [value])]
 
@@ -174,7 +169,7 @@ NAMESPACE: dict[str, Any] = {
     "seq": _seq,
     "Inf": np.inf,
     "ifelse": np.where,
-    "cbind": _cbind,
+    "cbind": lambda *columns: columns,
     "c": _combine,
     "TRUE": True,
     "FALSE": False,

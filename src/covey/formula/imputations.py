@@ -24,10 +24,8 @@ def stacked(tables: Sequence[Columns]) -> Columns:
                 f"Imputed table {number} has table 0's rows in another order. Sort them alike."
             )
     declared = tables[0].declared
-    values = {
-        name: _joined(name, [table.values[name] for table in tables], name in declared)
-        for name in tables[0].values
-    }
+    parts = {name: [table.values[name] for table in tables] for name in tables[0].values}
+    values = {name: _joined(name, own, name in declared) for name, own in parts.items()}
     index = first.take(np.tile(np.arange(len(first)), len(tables)))
     return Columns(values, index, declared=declared)
 
@@ -58,9 +56,7 @@ def complete_in_all(columns: Columns, count: int) -> tuple[Columns, dict[str, in
 
 def one_of(columns: Columns, number: int, count: int) -> Columns:
     rows, whole = len(columns) // count, len(columns.index) // count
-    values = {
-        name: column[number * rows : (number + 1) * rows] for name, column in columns.values.items()
-    }
-    return Columns(
-        values, columns.index[:whole], None if columns.kept is None else columns.kept[:rows]
-    )
+    own = slice(number * rows, (number + 1) * rows)
+    values = {name: column[own] for name, column in columns.values.items()}
+    kept = None if columns.kept is None else columns.kept[:rows]
+    return Columns(values, columns.index[:whole], kept)

@@ -9,7 +9,7 @@ import pandas as pd
 from covey.errors import listed
 from covey.formula.coding import Layout
 from covey.formula.columns import Column, as_stored, as_typed, normalise
-from covey.formula.design import Design, total_offset
+from covey.formula.design import Design
 from covey.formula.evaluation import Evaluator, Numbers
 from covey.formula.functions import Levels
 from covey.formula.parsing import Expression
@@ -33,7 +33,7 @@ def new_rows(
     formula, table, optional = design.formula, Table(data, "newdata"), list(design.extra_columns)
     with_trials = with_trials and len(design.response.columns) == 2
     if with_trials:
-        optional += [variable.column for variable in formula.response.variables.values()]
+        optional += formula.response.columns
     names = dict.fromkeys(required + [name for name in optional if name in table.names])
     columns = table.read(list(names), trim=False)
     columns = columns.complete(ignoring=set(optional) - set(required))[0]
@@ -43,7 +43,7 @@ def new_rows(
     evaluate = Evaluator(some, design.transforms)
     values = {factor.code: _fitted_coding(factor, evaluate, design) for factor in formula.factors}
     trials = _trials(design, evaluate) if with_trials else None
-    offset = total_offset(formula, evaluate, may_be_log_of_zero=counts_events)
+    offset = evaluate.total(formula.offsets, may_be_log_of_zero=counts_events)
     return NewRows(columns, Layout(formula.terms, values), offset, trials)
 
 
@@ -132,18 +132,20 @@ def _check_row_by_row(design: Design) -> None:
     formula, rows = design.formula, np.arange(len(design.columns))
     samples = [rows[:5], rows[:-6:-1], *rows[:: 1 + len(rows) // 7, None]]
 
-    def evaluated(expression: Expression, columns: Columns) -> np.ndarray:
-        return _as_array(Evaluator(columns, design.transforms)(expression))
+    def evaluated(expression: Expression, some: np.ndarray | None = None) -> np.ndarray:
+        columns = design.columns if some is None else design.columns.subset(some)
+        value = Evaluator(columns, design.transforms)(expression)
+        if isinstance(value, Levels):
+            return np.asarray(value.values, dtype=object)
+        return np.column_stack(list(value.columns.values()))
 
     for expression in formula.expressions(response=False):
         if expression.is_lookup:
             continue
-        whole = evaluated(expression, design.columns)
+        whole = evaluated(expression)
         same = np.allclose if whole.dtype == float else np.array_equal
         try:
-            agree = all(
-                same(whole[s], evaluated(expression, design.columns.subset(s))) for s in samples
-            )
+            agree = all(same(whole[some], evaluated(expression, some)) for some in samples)
         except ValueError:
             agree = False
         if not agree:
@@ -153,33 +155,22 @@ def _check_row_by_row(design: Design) -> None:
             )
 
 
-def _as_array(value: Numbers | Levels) -> np.ndarray:
-    if isinstance(value, Levels):
-        return np.asarray(value.values, dtype=object)
-    return np.column_stack(list(value.columns.values()))
-
-
 def _trials(design: Design, evaluate: Evaluator) -> np.ndarray:
     """Counts that the new rows lack may cancel, as `y` does in `cbind(y, n - y)`."""
     response, columns, totals = design.formula.response, evaluate.columns, []
-    names = sorted({variable.column for variable in response.variables.values()})
+    names = sorted(set(response.columns))
     for guess in (0.0, 1.0):
         values = dict(columns.values)
         for name in names:
             given = pd.Series(values.get(name, np.full(len(columns), np.nan)))
             values[name] = given.astype(float).fillna(guess).to_numpy()
         parts = Evaluator(replace(columns, values=values), evaluate.transforms).raw(response)
-        totals.append(
-            sum(evaluate.numbers(response.label, part) for part in parts) + np.zeros(len(columns))
-        )
-    valid = (
-        np.isclose(totals[0], totals[1])
-        & (totals[0] >= 0)
-        & np.isclose(totals[0], np.rint(totals[0]))
-    )
+        totals.append(sum(evaluate.numbers(response.label, part) for part in parts))
+    trials = np.rint(totals[0])
+    valid = np.isclose(totals[0], totals[1]) & (totals[0] >= 0) & np.isclose(totals[0], trials)
     if not valid.all():
         raise ValueError(
             f"newdata needs {listed(names)} to give a whole number of trials for {response.label}, "
             f"and does not in {columns.row_name(int(valid.argmin()))}."
         )
-    return np.rint(totals[0])
+    return trials

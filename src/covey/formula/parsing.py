@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import formulaic
@@ -12,6 +12,7 @@ from covey.formula.operators import parsed_terms
 from covey.formula.spelling import STRING, Speller, Variable
 
 TOO_DEEP = "A term of the formula is too long or nested too deeply. Compute it in the data first."
+_OFFSET = re.compile(rf"{STRING}|(\boffset\()")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Expression:
     @property
     def is_lookup(self) -> bool:
         return self.code in self.variables
+
+    @property
+    def columns(self) -> list[str]:
+        return [variable.column for variable in self.variables.values()]
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,9 @@ class Formula:
     def expressions(self, *, response: bool = True) -> list[Expression]:
         return [self.response] * response + self.factors + self.offsets
 
-    def variables(self, *, response: bool = True) -> Iterator[Variable]:
-        for expression in self.expressions(response=response):
-            yield from expression.variables.values()
-
     def columns(self, *, response: bool = True) -> list[str]:
-        return list(dict.fromkeys(used.column for used in self.variables(response=response)))
+        parts = self.expressions(response=response)
+        return list(dict.fromkeys(name for part in parts for name in part.columns))
 
     def computed_columns(self, *, besides_factors: bool = False) -> set[str]:
         """Those that some expression works on; or does more with than mark them as a factor."""
@@ -97,7 +99,7 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
         label = ":".join(factor.label for factor in factors)
         if any(not factor.variables for factor in factors) and not label.startswith("offset("):
             raise ValueError(f"The term {label} has a part with no column. Put arithmetic in I().")
-        if not any(_has_offset(factor.code) for factor in factors):
+        if not any(any(_OFFSET.findall(factor.code)) for factor in factors):
             terms.append(factors)
         elif len(factors) == 1 and (inside := _offset_argument(factors[0].code)):
             offsets.append(Expression(inside, label, factors[0].variables))
@@ -109,10 +111,6 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
         raise ValueError(f"The response {response.label!r} is also a predictor.")
     named = {variable.column for variable in speller.variables.values()}
     return Formula(text.strip(), response, terms, offsets, [c for c in columns if c in named])
-
-
-def _has_offset(code: str) -> bool:
-    return any(re.findall(rf"{STRING}|(\boffset\()", code))
 
 
 def _offset_argument(code: str) -> str | None:

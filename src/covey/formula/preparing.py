@@ -21,7 +21,8 @@ def prepared(formula: Formula, tables: Sequence[Table], extra_columns: Sequence[
     names = list(dict.fromkeys([*formula.columns(), *extra_columns]))
     columns = _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
     values, computed = dict(columns.values), formula.computed_columns()
-    unmarked = {v.column for v in formula.variables() if not v.as_stored}
+    variables = (used for part in formula.expressions() for used in part.variables.values())
+    unmarked = {used.column for used in variables if not used.as_stored}
     for name, column in values.items():
         if name in computed:
             values[name] = as_typed(column)
@@ -37,9 +38,8 @@ def prepared(formula: Formula, tables: Sequence[Table], extra_columns: Sequence[
 
 def without_unexposed(formula: Formula, columns: Columns, tables: int) -> Columns:
     """No events in no exposure have a likelihood of exactly 1, though their offset is log(0)."""
-    evaluate, unexposed = Evaluator(columns, Transforms()), np.zeros(len(columns), dtype=bool)
-    for offset in formula.offsets:
-        unexposed |= np.isneginf(evaluate.numbers(offset.label, evaluate.raw(offset), True))
+    evaluate = Evaluator(columns, Transforms())
+    unexposed = np.isneginf(evaluate.total(formula.offsets, may_be_log_of_zero=True))
     if not unexposed.any() or unexposed.all():
         return columns
     events = evaluate.raw(formula.response)

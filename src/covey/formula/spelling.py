@@ -24,15 +24,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ALIAS = re.compile(rf"{STRING}|\b(_v\d+_)")
-_PYTHON_SYMBOLS = {
-    "^": "**",
-    "!": "not",
-    "&&": "&",
-    "||": "|",
-    "%in%": "in",
-    "%%": "%",
-    "%/%": "//",
-}
+_ARITHMETIC = {"^": "**", "%%": "%", "%/%": "//"}
+_LOGIC = {"!": "not", "&&": "&", "||": "|", "%in%": "in"}
+_PYTHON_SYMBOLS = _ARITHMETIC | _LOGIC
 _PYTHON_WORDS = ("True", "False", "None", "and", "or", "not", "in")
 
 
@@ -158,9 +152,8 @@ class Speller:
                 continue
             is_call = column.partition("(")[0] in NAMESPACE
             is_word = re.fullmatch(r"[\w.]+", column)
-            if not (is_call or is_word) and re.search(
-                rf"(?<![\w.]){re.escape(column)}(?![\w.])", bare
-            ):
+            stands_alone = rf"(?<![\w.]){re.escape(column)}(?![\w.])"
+            if not (is_call or is_word) and re.search(stands_alone, bare):
                 raise ValueError(f"Put the column {column!r} between backticks: `{column}`.")
 
 

@@ -142,8 +142,7 @@ def _without_unused_labels(index: pd.Index) -> pd.Index:
 
 def _from_polars(column: Any) -> pd.Series:
     """Converted without pyarrow, which polars does not require."""
-    kind = type(column.dtype).__name__
-    if kind == "Enum":
+    if type(column.dtype).__name__ == "Enum":
         codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
         return pd.Series(pd.Categorical.from_codes(codes, column.dtype.categories.to_list(), True))
     if column.dtype.is_integer() and column.null_count():
@@ -155,11 +154,10 @@ def _from_polars(column: Any) -> pd.Series:
 def _from_mapping(columns: dict[str, Any]) -> tuple[dict[str, pd.Series], pd.Index]:
     found = {}
     for name, column in columns.items():
+        is_sequence = pd.api.types.is_list_like(column, allow_sets=False)
         if type(column).__module__.partition(".")[0] == "polars":
             found[name] = _from_polars(column)
-        elif isinstance(column, Mapping) or (
-            pd.api.types.is_list_like(column, allow_sets=False) and getattr(column, "ndim", 1) == 1
-        ):
+        elif isinstance(column, Mapping) or (is_sequence and getattr(column, "ndim", 1) == 1):
             found[name] = pd.Series(column, copy=False)
         else:
             raise TypeError(f"Column {name!r} must be a one-dimensional sequence of values.")
