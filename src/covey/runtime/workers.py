@@ -34,10 +34,8 @@ class Runtime:
             check_count("threads", self.threads)
 
     def unless(self, threads: int | None, progress: bool | None) -> "Runtime":
-        return Runtime(
-            self.threads if threads is None else threads,
-            self.progress if progress is None else progress,
-        )
+        threads = self.threads if threads is None else threads
+        return Runtime(threads, self.progress if progress is None else progress)
 
     def working(self, verbose: bool = False) -> contextlib.AbstractContextManager["Workers"]:
         return working(self.threads, progress=self.progress, verbose=verbose)

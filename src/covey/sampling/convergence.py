@@ -51,20 +51,14 @@ class Convergence:
                 f"{int(np.nanmin(found.tail_ess)):,}, R-hat under {R_HAT_TARGET}."
             )
         faults = [self.doubt] * bool(self.doubt)
-        for kind, sizes, wanted in (
-            ("bulk", found.ess, self.ess),
-            ("tail", found.tail_ess, self.ess // 2),
-        ):
-            if np.nanmin(sizes) < wanted:
+        targets = ("bulk", found.ess, self.ess), ("tail", found.tail_ess, self.ess // 2)
+        for kind, sizes, wanted in targets:
+            if (least := np.nanmin(sizes)) < wanted:
                 worst = names[int(np.nanargmin(sizes))]
-                faults.append(
-                    f"{worst} has a {kind} ESS of {int(np.nanmin(sizes)):,}, short of {wanted:,}"
-                )
+                faults.append(f"{worst} has a {kind} ESS of {int(least):,}, short of {wanted:,}")
         if not self.groups_agree:
-            worst = names[int(np.nanargmax(found.r_hat))]
-            faults.append(
-                f"{worst} has an R-hat of {np.nanmax(found.r_hat):.3f}, over {R_HAT_TARGET}"
-            )
+            worst, r_hat = names[int(np.nanargmax(found.r_hat))], np.nanmax(found.r_hat)
+            faults.append(f"{worst} has an R-hat of {r_hat:.3f}, over {R_HAT_TARGET}")
         if self.is_drifting:
             faults.append(f"{names[int(np.nanargmax(found.drift))]} was still drifting")
         return f"Not converged: {'; '.join(faults)}."

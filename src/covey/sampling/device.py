@@ -29,10 +29,9 @@ class OnDevice:
     def advance(
         self, target: Any, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Segment]:
-        move, uploading = self._uploaded(self.move), _UploadingGenerator(rng, self.arrays)
-        for segment in move.advance(
-            self.target, self.arrays.asarray(points), iterations, uploading
-        ):
+        move, points = self._uploaded(self.move), self.arrays.asarray(points)
+        uploading = _UploadingGenerator(rng, self.arrays)
+        for segment in move.advance(self.target, points, iterations, uploading):
             yield dataclasses.replace(segment, draws=self.arrays.asnumpy(segment.draws))
 
     def _uploaded(self, value: Any) -> Any:

@@ -79,10 +79,8 @@ def _diagnose(series: np.ndarray, table: np.ndarray) -> np.ndarray:
     flat = series.reshape(len(series), -1)
     order, scores = _sorting_order(flat), np.empty_like(series)
     score_ranks(flat, order, table, scores.reshape(flat.shape))
-    rows = np.arange(len(series))
-    low, high = (
-        flat[rows, order[:, int(level * (flat.shape[1] - 1))], None, None] for level in (0.05, 0.95)
-    )
+    ranks = [int(level * (flat.shape[1] - 1)) for level in (0.05, 0.95)]
+    low, high = np.take_along_axis(flat, order[:, ranks], axis=1).T[:, :, None, None]
     stacked = np.concatenate([scores, series <= low, series <= high])
     bulk, lower, upper = _ess(stacked).reshape(3, -1)
     r_hat = _nested_r_hat(np.concatenate([scores, np.abs(scores)])).reshape(2, -1)
@@ -137,10 +135,8 @@ def _autocovariance(centred: np.ndarray, lags: int) -> np.ndarray:
     count, length, chains = centred.shape
     if lags <= _DIRECT_LAGS[-1]:
         flat = centred.reshape(count, -1)
-        sums = [
-            np.vecdot(flat[:, lag * chains :], flat[:, : (length - lag) * chains])
-            for lag in range(lags)
-        ]
+        shifts = range(0, lags * chains, chains)
+        sums = [np.vecdot(flat[:, shift:], flat[:, : flat.shape[1] - shift]) for shift in shifts]
         return np.stack(sums, axis=1) / (length * chains)
     size = 1 << (2 * length - 1).bit_length()
     power = np.square(np.abs(np.fft.rfft(centred, size, axis=1))).mean(axis=2)

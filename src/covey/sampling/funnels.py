@@ -34,28 +34,26 @@ def with_funnels(start: Start, target: Target, rng: np.random.Generator) -> tupl
     followed: set[int] = set()
     if not 2 <= target.dimension <= _MOST_DIMENSIONS:
         return start, followed
-    draws = gather(
-        start.move.advance(target, start.points, 4 + 256 // len(start.points), rng)
-    ).draws
+    iterations = 4 + 256 // len(start.points)
+    draws = gather(start.move.advance(target, start.points, iterations, rng)).draws
     funnels: dict[int, Funnel] = {}
     # Warm-up may have sunk deep into a neck, so look again once the particles are out of it.
     for _ in range(_LOOKS):
         found = _funnels(target, draws.reshape(-1, target.dimension), rng)
         followed |= {funnel.axis for funnel in found if _is_whole(funnel)}
-        funnels |= {
-            funnel.axis: funnel for funnel in found if _narrowing(funnel) > _LEAST_NARROWING
-        }
+        for funnel in found:
+            if _stretch(funnel.roots[0], funnel.roots[-1]) > _LEAST_NARROWING:
+                funnels[funnel.axis] = funnel
         if not funnels:
             return replace(start, points=draws[-1]), followed
         move = WithRescaling(start.move, list(funnels.values()))
         draws = gather(move.advance(target, draws[-1], _BURN_IN, rng)).draws[_BURN_IN // 2 :]
 
     def joined(start: Start) -> Start:
-        move, sturdier = WithRescaling(start.move, list(funnels.values())), start.fallback
-        points = gather(move.advance(target, start.points, _BURN_IN, rng)).draws[-1]
-        return Start(move, points, (lambda: joined(sturdier())) if sturdier else None)
+        move = WithRescaling(start.move, list(funnels.values()))
+        return Start(move, start.points).advanced(target, _BURN_IN, rng)
 
-    return joined(replace(start, points=draws[-1])), followed
+    return replace(start, points=draws[-1]).changed(joined), followed
 
 
 def _funnels(target: Target, points: np.ndarray, rng: np.random.Generator) -> list[Funnel]:
@@ -67,7 +65,7 @@ def _funnels(target: Target, points: np.ndarray, rng: np.random.Generator) -> li
         # The others have no mode while another funnel's parameter is free to sink.
         for held in ([axis], suspects):
             section = _Section(target, middle, np.setdiff1d(np.arange(len(middle)), held))
-            if section.dimension and (maximum := maximise(section, middle[section.free])).is_mode:
+            if section.dimension and (maximum := maximise(section, middle[section.free])).is_smooth:
                 found.append(_followed(section, int(axis), maximum.shape, sds[axis]))
                 break
     return found
@@ -106,7 +104,7 @@ def _followed(section: _Section, axis: int, first: LocationScale, sd: float) -> 
         for _ in range(_MOST_TRIES):
             there = section.at(axis, level + step)
             maximum = maximise_from(there, shape)
-            stretch = _stretch(shape.root, maximum.shape.root) if maximum.is_mode else math.inf
+            stretch = _stretch(shape.root, maximum.shape.root) if maximum.is_smooth else math.inf
             if stretch > _MOST_STRETCH:
                 step /= 2
                 if abs(step) < 1e-6 * sd:
@@ -131,18 +129,12 @@ def _lower(root: np.ndarray) -> np.ndarray:
 
 def _stretch(root: np.ndarray, other: np.ndarray) -> float:
     """The largest change of log scale in any direction."""
-    return float(
-        np.abs(np.log(np.linalg.svd(np.linalg.solve(root, other), compute_uv=False))).max()
-    )
+    scales = np.linalg.svd(np.linalg.solve(root, other), compute_uv=False)
+    return float(np.abs(np.log(scales)).max())
 
 
 def _is_whole(funnel: Funnel) -> bool:
     """Whether the mass has run out at both ends, rather than the search."""
-    masses = funnel.log_densities + np.log(
-        np.gradient(funnel.levels) if len(funnel.levels) > 1 else 1
-    )
+    widths = np.gradient(funnel.levels) if len(funnel.levels) > 1 else 1
+    masses = funnel.log_densities + np.log(widths)
     return bool(masses[[0, -1]].max() < masses.max() - _DEPTH / 2)
-
-
-def _narrowing(funnel: Funnel) -> float:
-    return _stretch(funnel.roots[0], funnel.roots[-1])

@@ -66,9 +66,9 @@ def _cuts(nodes: np.ndarray, values: np.ndarray, tolerance: float) -> np.ndarray
     """How many nodes to add inside each cell."""
     values = np.maximum(values - values.max(), -1e100)
     widths = np.diff(nodes)
-    bends = 2 * np.diff(np.diff(values) / widths) / (widths[1:] + widths[:-1])
-    bends = np.concatenate([bends[:1], bends, bends[-1:]])
-    errors = np.maximum(np.abs(bends[1:]), np.abs(bends[:-1])) * widths**2 / 8
+    curvatures = 2 * np.abs(np.diff(np.diff(values) / widths)) / (widths[1:] + widths[:-1])
+    curvatures = np.concatenate([curvatures[:1], curvatures, curvatures[-1:]])
+    errors = np.maximum(curvatures[1:], curvatures[:-1]) * widths**2 / 8
     # A narrow peak can hide only next to a node that stands above both its neighbours.
     rising = np.diff(values) > 0
     peaks = np.concatenate([[False], rising[:-1] & ~rising[1:], [False]])

@@ -57,9 +57,8 @@ class LocationScale:
 
 
 def _shrunk_covariance(centred: np.ndarray, weight: float) -> np.ndarray:
-    return (centred.T @ centred + weight * arrays_of(centred).eye(centred.shape[1])) / (
-        len(centred) + weight
-    )
+    identity = arrays_of(centred).eye(centred.shape[1])
+    return (centred.T @ centred + weight * identity) / (len(centred) + weight)
 
 
 def _cholesky(covariance: np.ndarray) -> np.ndarray:

@@ -18,9 +18,8 @@ class Mixture:
 
     @classmethod
     def even(cls, shapes: Sequence[LocationScale]) -> "Mixture":
-        return cls(
-            [Student(shape, FREEDOM) for shape in shapes], np.full(len(shapes), 1 / len(shapes))
-        )
+        parts = [Student(shape, FREEDOM) for shape in shapes]
+        return cls(parts, np.full(len(parts), 1 / len(parts)))
 
     def blended(self, other: "Mixture", share_of_other: float) -> "Mixture":
         weights = [(1 - share_of_other) * self.weights, share_of_other * other.weights]
@@ -62,9 +61,9 @@ class Mixture:
             if (mass := shares.sum()) < least:
                 continue
             standard = part.shape.standardise(points)
-            pull = shares * (FREEDOM + dimension) / (FREEDOM + np.square(standard).sum(axis=1))
-            centre = pull @ standard / pull.sum()
-            spread = (standard - centre) * np.sqrt(pull)[:, None]
+            weights = shares * (FREEDOM + dimension) / (FREEDOM + np.square(standard).sum(axis=1))
+            centre = weights @ standard / weights.sum()
+            spread = (standard - centre) * np.sqrt(weights)[:, None]
             covariance = (spread.T @ spread + dimension * np.eye(dimension)) / (mass + dimension)
             root = part.shape.root @ np.linalg.cholesky(covariance)
             parts.append(Student(LocationScale(part.shape.place(centre), root), FREEDOM))
@@ -76,9 +75,7 @@ class Mixture:
         shape = self.parts[at].shape
         direction = rng.standard_normal(len(shape.centre))
         offset = 0.7 * shape.root @ direction / np.linalg.norm(direction)
-        halves = [
-            Student(LocationScale(shape.centre + side, shape.root), FREEDOM)
-            for side in (offset, -offset)
-        ]
+        centres = shape.centre + offset, shape.centre - offset
+        halves = [Student(LocationScale(centre, shape.root), FREEDOM) for centre in centres]
         parts = [*self.parts[:at], *self.parts[at + 1 :], *halves]
         return Mixture(parts, np.append(np.delete(self.weights, at), [self.weights[at] / 2] * 2))

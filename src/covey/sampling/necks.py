@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.sampling.target import Target
 
-_PROBES, _WITNESSES = 12, 400
+_PROBES, _CORRELATED_POINTS = 12, 400
 # The change in log curvature, over two sds of a parameter, that makes it worth following.
 _LEAST_CHANGE = 0.8
 # A deep neck changes it by this much in single parameters, and goes with the log density this much.
@@ -33,9 +33,10 @@ def necks_of(target: Target, draws: np.ndarray, rng: np.random.Generator) -> lis
     for axis in suspects:
         narrowed = np.abs(changes[axis]) > np.abs(changes[axis]).max() / 2
         change = changes[axis, narrowed].mean()
-        bends = _log_curvatures(target, some[:_WITNESSES], steps[narrowed][:12])
-        bends = _finite_or_zero(bends - np.median(_finite_or_zero(bends), axis=0)).mean(axis=1)
-        rises = np.corrcoef(bends, values[:_WITNESSES])[0, 1] > _LEAST_CORRELATION
+        curvatures = _log_curvatures(target, some[:_CORRELATED_POINTS], steps[narrowed][:12])
+        centred = curvatures - np.median(_finite_or_zero(curvatures), axis=0)
+        typical = _finite_or_zero(centred).mean(axis=1)
+        rises = np.corrcoef(typical, values[:_CORRELATED_POINTS])[0, 1] > _LEAST_CORRELATION
         direction = np.sign(change) * np.eye(1, target.dimension, axis)[0]
         necks.append(Neck(int(axis), direction, bool(rises and abs(change) > _DEEP_CHANGE)))
     correlations = np.corrcoef(some.T, values)[-1, :-1]
@@ -66,10 +67,8 @@ def curvature_changes(target: Target, points: np.ndarray, rng: np.random.Generat
     # A nearly normal target is let off here, at a small part of the cost.
     if np.median(_finite_or_zero(np.abs(first - first[::-1])), axis=0).max() > _LEAST_CHANGE / 4:
         for axis, moved in enumerate(np.eye(len(low), dtype=bool)):
-            lower, upper = (
-                _log_curvatures(target, np.where(moved, end, points[:5]), steps)
-                for end in (low, high)
-            )
+            lower = _log_curvatures(target, np.where(moved, low, points[:5]), steps)
+            upper = _log_curvatures(target, np.where(moved, high, points[:5]), steps)
             changes[axis, others] = np.median(_finite_or_zero(upper - lower), 0) * ~moved[others]
     return changes
 

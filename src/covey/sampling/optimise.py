@@ -18,7 +18,7 @@ class Mode:
     """With no smooth mode, as in a funnel or at a bound, `shape` is only the axes' scales."""
 
     shape: LocationScale
-    is_mode: bool
+    is_smooth: bool
 
 
 def maximise(target: Density, start: np.ndarray) -> Mode:
@@ -43,20 +43,16 @@ def maximise_from(target: Density, first: LocationScale) -> Mode:
 
 
 def _rescaled(target: Density, shape: LocationScale) -> LocationScale:
-    """Each axis doubled or halved until the log density bends by about 1 along it."""
+    """Each axis doubled or halved until the curvature along it is about 1."""
     level = target.log_density(shape.centre[None])[0]
     wanted, axes = max(1.0, 1e-9 * abs(level)), shape.root.T.copy()
     directions, searching = np.zeros(len(axes)), np.arange(len(axes))
     for _ in range(100):
-        ahead, behind = np.split(
-            target.log_density(shape.centre + np.vstack([axes[searching], -axes[searching]]))
-            - level,
-            2,
-        )
+        ahead, behind = _both_sides(target, shape.centre, axes[searching]) - level
         # Next to a bound only one side can speak.
         one_sided = np.abs(np.maximum(ahead, behind))
-        bends = np.where(np.isfinite(ahead + behind), np.abs(ahead + behind), one_sided)
-        turns = np.where(bends > 2.5 * wanted, -1, bends < 0.4 * wanted)
+        curvatures = np.where(np.isfinite(ahead + behind), np.abs(ahead + behind), one_sided)
+        turns = np.where(curvatures > 2.5 * wanted, -1, curvatures < 0.4 * wanted)
         going = (turns != 0) & (turns * directions[searching] >= 0)
         searching, turns = searching[going], turns[going]
         if not len(searching):
@@ -69,20 +65,20 @@ def _rescaled(target: Density, shape: LocationScale) -> LocationScale:
     return LocationScale(shape.centre, axes.T)
 
 
+def _both_sides(target: Density, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    return target.log_density(centre + np.vstack([steps, -steps])).reshape(2, -1)
+
+
 def _differences(target: Density, shape: LocationScale) -> tuple[np.ndarray, np.ndarray]:
     """The slope and downward curvature, in the units of `shape`."""
     axes = _DIFFERENCE * shape.root.T
     level = target.log_density(shape.centre[None])[0]
-
-    def both_sides(steps: np.ndarray) -> list[np.ndarray]:
-        return np.split(target.log_density(shape.centre + np.vstack([steps, -steps])) - level, 2)
-
-    ahead, behind = both_sides(axes)
+    ahead, behind = _both_sides(target, shape.centre, axes) - level
     curvature = np.diag(-(ahead + behind))
     rows, columns = np.triu_indices(len(axes), 1)
     for part in slices(len(rows), 1024):
         row, column = rows[part], columns[part]
-        joint = -np.add(*both_sides(axes[row] + axes[column]))
+        joint = -(_both_sides(target, shape.centre, axes[row] + axes[column]) - level).sum(axis=0)
         mixed = (joint - curvature[row, row] - curvature[column, column]) / 2
         curvature[row, column] = curvature[column, row] = mixed
     return (ahead - behind) / (2 * _DIFFERENCE), curvature / _DIFFERENCE**2

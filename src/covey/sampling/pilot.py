@@ -35,6 +35,10 @@ class Pilot:
         points, log_proposal = proposal.draw(count, rng)
         return cls(proposal, points, nan_as_impossible(target.log_density(points) - log_proposal))
 
+    @classmethod
+    def around(cls, target: Target, shape: LocationScale, rng: np.random.Generator) -> "Pilot":
+        return cls.drawn(target, Student(shape, max(30.0, 6.0 * target.dimension)), 256, rng)
+
     @property
     def efficiency(self) -> float:
         weights = np.exp(self.weights - self.weights.max())
@@ -75,15 +79,14 @@ def probes(shape: LocationScale, directions: np.ndarray) -> np.ndarray:
 
 def best_pilot(target: Target, shape: LocationScale, rng: np.random.Generator) -> Pilot:
     """Start from `shape`, and move towards the closest normal for as long as that helps."""
-    freedom = max(30.0, 6.0 * target.dimension)
-    best = Pilot.drawn(target, Student(shape, freedom), 256, rng)
+    best = Pilot.around(target, shape, rng)
     for _ in range(_MOST_REFINEMENTS):
         if best.efficiency > _GOOD_ENOUGH or (target.dimension > _WIDE and best.efficiency < 0.15):
             break
         refined = _refined(target, best.proposal.shape, rng)
         if refined is None:
             break
-        trial = Pilot.drawn(target, Student(refined, freedom), 256, rng)
+        trial = Pilot.around(target, refined, rng)
         gain = trial.weights.mean() - best.weights.mean()
         best = trial if gain > 0 else best
         if not gain > 0.1 or best.efficiency > _LEAST_EFFICIENCY:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
 from covey.sampling.diagnostics import diagnose, ess_for_r_hat
 from covey.sampling.settings import MOST_STORED_VALUES, Settings
-from covey.sampling.target import Move, Recorded
+from covey.sampling.target import Move, Recorded, Target
 
 # The caps on effort, for each effective draw asked for.
 PASSES_PER_ESS = 5_000
@@ -30,6 +30,18 @@ class Start:
     move: Move
     points: np.ndarray
     fallback: "Callable[[], Start] | None" = None
+
+    def changed(self, change: "Callable[[Start], Start]") -> "Start":
+        """The fallback gets the same `change`, if it comes to be needed."""
+        sturdier = self.fallback
+        return replace(change(self), fallback=sturdier and (lambda: sturdier().changed(change)))
+
+    def advanced(self, target: Target, iterations: int, rng: np.random.Generator) -> "Start":
+        """After so many iterations of burn-in."""
+        points = self.points
+        for segment in self.move.advance(target, self.points, iterations, rng):
+            points = segment.draws[-1]
+        return replace(self, points=points)
 
 
 @dataclass(frozen=True)
@@ -104,35 +116,25 @@ def sample(
         total = max(min(2 * math.ceil(planned / 2), most_iterations), recorder.iterations + 2)
         total = settings.it or total
         recorder.advance_to(total, rng, workers)
-        convergence = Convergence(
-            diagnose(_thinned(recorder.draws, efficiency), workers), settings.ess
-        )
+        # Draws that are nearly alike add to the cost of a check, and nothing to its result.
+        thinning = max(1, min(int(0.1 / efficiency), len(recorder.draws) // 100))
+        convergence = Convergence(diagnose(recorder.draws[::thinning], workers), settings.ess)
         if convergence.is_reached:
             break
         efficiency = convergence.ess_reached / (len(recorder.draws) * count)
         if start.fallback and earlier is None and efficiency < _DISAPPOINTING * move.efficiency:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
             return sample(target, start.fallback(), settings, rng, workers)
-        spent = max(
-            max(recorder.made, recorder.iterations) / most_iterations,
-            recorder.passes / (PASSES_PER_ESS * budget),
-        )
+        stored = max(recorder.made, recorder.iterations) / most_iterations
+        spent = max(stored, recorder.passes / (PASSES_PER_ESS * budget))
         if settings.it or spent >= 1 or spent > max(0.1, _HOPELESS * convergence.share_of_ess):
             break
-        growth = np.clip(
-            1.08 / convergence.share_of_ess, 1.15 if convergence.groups_agree else 1.5, 3
-        )
+        least_growth = 1.15 if convergence.groups_agree else 1.5
+        growth = float(np.clip(1.08 / convergence.share_of_ess, least_growth, 3))
         if convergence.is_drifting and earlier is None:
             recorder.discard_early_half()
-        planned = min(
-            total * float(growth), recorder.iterations + recorder.made * (1 / spent - 1) + 1
-        )
+        planned = min(total * growth, recorder.iterations + recorder.made * (1 / spent - 1) + 1)
     draws = recorder.draws
     kept = draws[-settings.saved_iterations :].copy() if settings.saved_iterations else draws
     acceptance = recorder.accepted / recorder.made
     return Run(kept, recorder.iterations, convergence, acceptance, move, draws)
-
-
-def _thinned(draws: np.ndarray, efficiency: float) -> np.ndarray:
-    """Draws that are nearly alike add to the cost of a check, and nothing to its result."""
-    return draws[:: max(1, min(int(0.1 / efficiency), len(draws) // 100))]

@@ -1,7 +1,8 @@
 """Measures the mass in a tail apart from the run, since no diagnostic can see what was not drawn.
 
-This is multilevel splitting (Au and Beck 2001). Particles are held beyond a wall, where a move can
-be tuned to the tail alone; the wall then advances past all but a third of them, again and again.
+This is multilevel splitting (Au and Beck 2001). Particles are held where a score is past a
+threshold, so that a move can be tuned to the tail alone. The threshold then rises past all but a
+third of them, again and again.
 """
 
 import itertools
@@ -19,14 +20,14 @@ from covey.sampling.moves.scaling import WithScaling
 from covey.sampling.target import Target, gather
 
 # How far into a tail each of some points is.
-Depth = Callable[[np.ndarray], np.ndarray]
+Score = Callable[[np.ndarray], np.ndarray]
 
 # Beyond this, a mixture is too poor a guide to a tail.
 _MOST_DIMENSIONS = 100
 _FIRST_SHARE, _KEPT_SHARE = 0.05, 1 / 3
 _JUDGED_LEVELS, _LEVELS = 3, 6
 _PARTICLES, _PARTS, _ROUNDS = 256, 4, 2
-_MOST_DIRECTIONS, _MOST_DRAWS, _SCOUTS_IN = 3, 20_000, 6
+_MOST_DIRECTIONS, _MOST_DRAWS, _HELD_OUT_STRIDE = 3, 20_000, 6
 # A direction is followed if its 99.5% point is this much further out than a normal's would be.
 _HEAVY = 1.2
 # In log mass: the error of splitting itself, and how many of the run's errors are allowed too.
@@ -37,9 +38,9 @@ _LEAST_EXPECTED = 5
 
 @dataclass(frozen=True)
 class Level:
-    """About `mass` lies beyond the `wall`. `points` are there, and `shapes` just before it."""
+    """About `mass` lies past the `threshold`. `points` are there, and `shapes` just before it."""
 
-    wall: float
+    threshold: float
     mass: float
     points: np.ndarray
     shapes: list[LocationScale]
@@ -60,10 +61,10 @@ class Tail:
 
 
 @dataclass
-class _Beyond:
+class _Truncated:
     target: Target
-    depth: Depth
-    wall: float
+    score: Score
+    threshold: float
     box: Box
 
     def __post_init__(self) -> None:
@@ -71,7 +72,7 @@ class _Beyond:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         values, inside = np.full(len(points), -np.inf), self.box.holds(points)
-        inside[inside] = self.depth(points[inside]) >= self.wall
+        inside[inside] = self.score(points[inside]) >= self.threshold
         values[inside] = self.target.log_density(points[inside])
         return values
 
@@ -92,23 +93,23 @@ def tails_of(
     if target.dimension > _MOST_DIMENSIONS:
         return []
     # The fit is to other particles, or else it would find fault with mere chance gaps in these.
-    scouts = _some(draws[:, ::_SCOUTS_IN], _MOST_DRAWS // 4, rng)
-    some = _some(np.delete(draws, np.s_[::_SCOUTS_IN], axis=1), _MOST_DRAWS, rng)
+    held_out = _some(draws[:, ::_HELD_OUT_STRIDE], _MOST_DRAWS // 4, rng)
+    some = _some(np.delete(draws, np.s_[::_HELD_OUT_STRIDE], axis=1), _MOST_DRAWS, rng)
     shape, found = shape_of(some), []
     directions = [*narrowing[:_MOST_DIRECTIONS], *_heavy_directions(some, shape)]
     # A funnel's tails are wide across any one direction, where splitting would be too noisy.
-    depths = [] if funnels else [_along(direction) for direction in directions]
-    for depth in [*depths, _shortfall(target, scouts, shape, rng)] if directions else []:
-        walls = _split(target, some, shape, depth, funnels, rng)
-        levels, places = list(itertools.islice(walls, _JUDGED_LEVELS)), depth(some)
-        shares = [(level.mass, float(np.mean(places > level.wall))) for level in levels]
+    scores = [] if funnels else [_along(direction) for direction in directions]
+    for score in [*scores, _log_ratio(target, held_out, shape, rng)] if directions else []:
+        splitting = _split(target, some, shape, score, funnels, rng)
+        levels, places = list(itertools.islice(splitting, _JUDGED_LEVELS)), score(some)
+        shares = [(level.mass, float(np.mean(places > level.threshold))) for level in levels]
         mass, drawn = max((pair for pair in shares if _falls_short(*pair, ess)), default=(0, 0))
         gaps = np.abs(levels[-1].points - shape.centre).mean(axis=0)
         axis = int((gaps / np.linalg.norm(shape.root, axis=1)).argmax())
-        found.append((Tail(axis, levels, mass, drawn), walls))
+        found.append((Tail(axis, levels, mass, drawn), splitting))
     if deeply or any(tail.is_missed for tail, _ in found):
-        for tail, walls in found:
-            tail.levels.extend(itertools.islice(walls, _LEVELS - _JUDGED_LEVELS))
+        for tail, splitting in found:
+            tail.levels.extend(itertools.islice(splitting, _LEVELS - _JUDGED_LEVELS))
     return [tail for tail, _ in found]
 
 
@@ -130,13 +131,13 @@ def _falls_short(mass: float, drawn: float, ess: float) -> bool:
     return mass * ess > _LEAST_EXPECTED and drawn < least
 
 
-def _along(direction: np.ndarray) -> Depth:
+def _along(direction: np.ndarray) -> Score:
     return lambda points: points @ direction
 
 
-def _shortfall(
+def _log_ratio(
     target: Target, draws: np.ndarray, shape: LocationScale, rng: np.random.Generator
-) -> Depth:
+) -> Score:
     """How far the target exceeds a fit to the draws. Unlike a direction, it follows a curve."""
     fit = Mixture.even([shape]).fitted(draws, 10, rng)
     return lambda points: target.log_density(points) - fit.log_density(points)
@@ -166,15 +167,15 @@ def _split(
     target: Target,
     draws: np.ndarray,
     shape: LocationScale,
-    depth: Depth,
+    score: Score,
     funnels: Sequence[Funnel],
     rng: np.random.Generator,
 ) -> Iterator[Level]:
     mass, dimension, box = _FIRST_SHARE, target.dimension, Box.around(shape.centre, draws)
-    wall = np.quantile(places := depth(draws), 1 - mass)
-    pooled = draws[places >= wall]
+    threshold = np.quantile(places := score(draws), 1 - mass)
+    pooled = draws[places >= threshold]
     while True:
-        beyond = _Beyond(target, depth, wall, box)
+        beyond = _Truncated(target, score, threshold, box)
         points = pooled[rng.integers(len(pooled), size=max(_PARTICLES, 4 * dimension))]
         mixture = Mixture.even([shape := shape.fitted(pooled, 1.0)])
         for _ in range(_ROUNDS):
@@ -182,7 +183,9 @@ def _split(
             move = WithRescaling(WithScaling(JumpAndWalk(mixture, repeats=3), box), funnels)
             moved = gather(move.advance(beyond, points, 4, rng)).draws  # type: ignore[arg-type]
             points, pooled = moved[-1], moved[1:].reshape(-1, dimension)
-        wall, mass = np.quantile(places := depth(pooled), 1 - _KEPT_SHARE), mass * _KEPT_SHARE
-        pooled = pooled[places >= wall]
+        threshold = np.quantile(places := score(pooled), 1 - _KEPT_SHARE)
+        mass *= _KEPT_SHARE
+        pooled = pooled[places >= threshold]
         box = box.widened(pooled, trimmed=0.25)
-        yield Level(wall, mass, rng.permutation(pooled), [part.shape for part in mixture.parts])
+        shapes = [part.shape for part in mixture.parts]
+        yield Level(threshold, mass, rng.permutation(pooled), shapes)

@@ -49,9 +49,8 @@ class WarmUp:
         pilot = best_pilot(self.target, shape, self.rng)
         if move in ("auto", "independence") and pilot.is_promising(self.target, self.directions):
             tuned, points = pilot.independence(self.target, self.particles, self.rng)
-            return Start(
-                tuned, points, (lambda: self._local(pilot, move)) if move == "auto" else None
-            )
+            fallback = (lambda: self._local(pilot, move)) if move == "auto" else None
+            return Start(tuned, points, fallback)
         if move != "independence":
             return self._local(pilot, move)
         # One t at the mode would miss a tail without any sign, so find the tails first.
@@ -97,7 +96,7 @@ class WarmUp:
                 tuned = WithJumps(Hmc(guesses[0], 0.3, _HMC_LENGTH), jumps)
             elif move == "random_walk":
                 tuned = WithJumps(RandomWalk(guesses[0], self.covit), jumps)
-        return Start(tuned, gather(tuned.advance(self.target, starts, 20, self.rng)).draws[-1])
+        return Start(tuned, starts).advanced(self.target, 20, self.rng)
 
     def _local(self, pilot: Pilot, move: str) -> Start:
         starts = pilot.points[pilot.group_starts(self.particles, self.rng)]

@@ -16,7 +16,6 @@ from covey.models.custom.sampler import CustomState, Function, Sampler
 from covey.pipeline import recorded
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Runtime
-from covey.sampling.run import Start
 from covey.sampling.settings import Settings, checked_seed
 from covey.sampling.target import Target
 
@@ -89,7 +88,7 @@ def _sampler(name: str, summary: str) -> Callable[..., CustomFit]:
             count = settings.particles(len(names), move if gradient else "random_walk")
             sampler = Sampler(functions, names, state, rng, workers)
             points = finite_population(sampler.target, init, spread, count, rng)
-            start = _burnt_in(sampler.warm(points, count), sampler.target, burnin, rng)
+            start = sampler.warm(points, count).advanced(sampler.target, burnin, rng)
             if gradient is not None:
                 _check_gradient(sampler.target, start.points, names)
             found = sampler.run(start, settings)
@@ -111,12 +110,8 @@ def _checked_init(init: Any, names: Sequence[str] | None) -> tuple[np.ndarray, l
     if names is None and isinstance(labelled, pd.Series | pd.DataFrame):
         names = None if labelled.axes[-1].dtype.kind == "i" else list(labelled.axes[-1])
     try:
-        values = np.atleast_1d(
-            np.array(
-                labelled.get() if hasattr(labelled, "__cuda_array_interface__") else labelled,
-                dtype=float,
-            )
-        )
+        on_host = labelled.get() if hasattr(labelled, "__cuda_array_interface__") else labelled
+        values = np.array(on_host, dtype=float, ndmin=1)
     except (TypeError, ValueError):
         raise TypeError("init must be a point or a population of numbers.") from None
     if values.ndim > 2 or not values.size or not np.isfinite(values).all():
@@ -143,12 +138,6 @@ def _checked_spread(initial_sd: Any, dimension: int) -> np.ndarray:
     if not (is_numbers and (np.isfinite(spread) & (spread > 0)).all()):
         raise ValueError("initial_sd must be a positive number, or one for each parameter.")
     return spread
-
-
-def _burnt_in(start: Start, target: Target, iterations: int, rng: np.random.Generator) -> Start:
-    for segment in start.move.advance(target, start.points, iterations, rng):
-        start = replace(start, points=segment.draws[-1])
-    return start
 
 
 def _check_gradient(target: Target, points: np.ndarray, names: Sequence[str]) -> None:

@@ -50,10 +50,8 @@ class CustomFit(Fit[CustomState]):
             raise ValueError("A saved fit holds no code. Pass it again: extend(log_density=...).")
         if self.move == "hmc" and functions[1] is None:
             raise ValueError("This fit's move needs its gradient too: extend(gradient=...).")
-        record, settings = (
-            self._record,
-            extension_settings(self._record, ess, self._record.state.covit),
-        )
+        record = self._record
+        settings = extension_settings(record, ess, record.state.covit)
         check_backend(self.backend)
         runtime = self._runtime.unless(None, progress)
         with runtime.working() as workers:

@@ -55,7 +55,7 @@ def modes_reached(warm_up: WarmUp, points: np.ndarray, first: Mode) -> tuple[lis
 def _mode(warm_up: WarmUp, maximum: Mode, members: np.ndarray) -> Basin:
     """By Laplace's method; or, with no smooth mode, from particles that settle about it."""
     target, shape, dimension = warm_up.target, maximum.shape, warm_up.target.dimension
-    if maximum.is_mode:
+    if maximum.is_smooth:
         height = target.log_density(shape.centre[None])[0]
         return Basin(shape, height + shape.log_volume, shape.centre[None])
     members = members if len(members) else shape.centre[None]
@@ -71,16 +71,14 @@ def _plateau(warm_up: WarmUp, peak: LocationScale, members: np.ndarray) -> list[
     if len(far) < _LEAST_ON_PLATEAU:
         return []
     sds = np.hypot(far.std(axis=0), np.linalg.norm(peak.root, axis=1))
-    wide, height = (
-        LocationScale(far.mean(axis=0), np.diag(sds)),
-        target.log_density(peak.centre[None]),
-    )
+    wide = LocationScale(far.mean(axis=0), np.diag(sds))
+    height = target.log_density(peak.centre[None])[0]
     weights = target.log_density(far) + np.square(wide.standardise(far)).sum(axis=1) / 2
     # Starts that are merely poor have next to no weight, and are let off at no cost.
-    if weights.max() + wide.log_volume < height[0] + peak.log_volume - _NEGLIGIBLE / 2:
+    if weights.max() + wide.log_volume < height + peak.log_volume - _NEGLIGIBLE / 2:
         return []
     mode = _mode(warm_up, Mode(wide, False), far)
-    foot = height[0] - dimension / 2 - 2 * math.sqrt(dimension) - 3
+    foot = height - dimension / 2 - 2 * math.sqrt(dimension) - 3
     return [mode] if np.quantile(target.log_density(mode.points), 0.75) < foot else []
 
 
@@ -89,18 +87,13 @@ def _are_near(shape: LocationScale, points: np.ndarray) -> np.ndarray:
 
 
 def _are_alike(one: LocationScale, other: LocationScale) -> bool:
-    gaps = (
-        np.linalg.norm(one.standardise(other.centre)),
-        np.linalg.norm(other.standardise(one.centre)),
-    )
+    gaps = np.linalg.norm([one.standardise(other.centre), other.standardise(one.centre)], axis=1)
     spread = 1 + math.sqrt(len(one.centre)) / 4
     return bool(max(gaps) < spread and abs(one.log_volume - other.log_volume) < len(one.centre))
 
 
 def _are_joined(target: Density, points: np.ndarray, top: np.ndarray) -> np.ndarray:
     """Whether each point reaches `top` with no valley on the way."""
-    values = np.transpose(
-        [target.log_density(points + share * (top - points)) for share in _SHARES]
-    )
-    before, after = (np.maximum.accumulate(side, axis=1) for side in (values, values[:, ::-1]))
-    return (np.minimum(before, after[:, ::-1]) - _VALLEY > values).sum(axis=1) == 0
+    values = np.array([target.log_density(points + share * (top - points)) for share in _SHARES])
+    before, after = np.maximum.accumulate(values), np.maximum.accumulate(values[::-1])[::-1]
+    return (np.minimum(before, after) - _VALLEY > values).sum(axis=0) == 0

@@ -8,7 +8,7 @@ import numpy as np
 from covey.models.custom.exploring import explore
 from covey.models.custom.modes import modes_reached
 from covey.sampling.diagnostics import groups_of
-from covey.sampling.location_scale import LocationScale, Student
+from covey.sampling.location_scale import LocationScale
 from covey.sampling.optimise import Mode, maximise
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
@@ -32,10 +32,8 @@ def finite_population(
         candidates = np.vstack([init, points])
     anchors = candidates[np.isfinite(target.log_density(candidates))]
     if not len(anchors):
-        tried = (
-            "at every row of init" if init.ndim == 2 else f"at init and {count} points around it"
-        )
-        raise ValueError(f"log_density is -inf {tried}. Start where it is finite.")
+        tried = "every row of init" if init.ndim == 2 else f"init and {count} points around it"
+        raise ValueError(f"log_density is -inf at {tried}. Start where it is finite.")
     return _drawn_in(target, points, anchors[rng.integers(len(anchors), size=count)])
 
 
@@ -61,11 +59,8 @@ def plan(
         each = [rng.choice(mode.points, 1024 // len(modes) + 1) for mode in modes]
         known = np.stack(each, axis=1).reshape(-1, target.dimension)
         shapes = [mode.shape for mode in modes]
-        return (
-            warm_up.multimodal(shapes, move_with_jumps(move, has_gradient), known),
-            shapes,
-            is_complete,
-        )
+        start = warm_up.multimodal(shapes, move_with_jumps(move, has_gradient), known)
+        return start, shapes, is_complete
     if modes and len(modes[0].points) == 1:
         maximum = Mode(modes[0].shape, True)
     elif modes:
@@ -86,25 +81,22 @@ def _near(
     count = max(min(len(points), warm_up.particles), 64, 4 * target.dimension)
     explorers = np.resize(points, (count, target.dimension))
 
-    def tried(shape: LocationScale, witnesses: np.ndarray) -> tuple[Pilot, bool]:
+    def tried(shape: LocationScale, visited: np.ndarray) -> tuple[Pilot, bool]:
         """Also whether the proposal covers every place where particles have been."""
-        pilot = Pilot.drawn(target, Student(shape, max(30.0, 6.0 * target.dimension)), 256, rng)
-        weights = target.log_density(witnesses) - pilot.proposal.log_density(witnesses)
+        pilot = Pilot.around(target, shape, rng)
+        weights = target.log_density(visited) - pilot.proposal.log_density(visited)
         return pilot, bool(weights.max() < pilot.weights.max() + _SUSPICIOUS_WEIGHT)
 
     def unless_independent(pilot: Pilot, covers: bool, otherwise: Callable[[], Start]) -> Start:
-        if (
-            move in ("auto", "independence")
-            and covers
-            and pilot.is_promising(target, warm_up.directions)
-        ):
+        is_allowed = move in ("auto", "independence")
+        if is_allowed and covers and pilot.is_promising(target, warm_up.directions):
             return Start(*pilot.independence(target, warm_up.particles, rng), otherwise)
         return otherwise()
 
     def explored(shape: LocationScale, starts: np.ndarray) -> Start:
         found = starts
         # Near a smooth mode, HMC's own warm-up finds the target's shape far sooner than a walk.
-        if local == "random_walk" or move == "independence" or not (maximum.is_mode and covers):
+        if local == "random_walk" or move == "independence" or not (maximum.is_smooth and covers):
             shape, found = explore(warm_up, shape, starts)
 
         def by_mixture() -> Start:
@@ -116,12 +108,11 @@ def _near(
             may_mix = move == "auto" and target.dimension <= _MOST_MIXTURE_DIMENSIONS
             return replace(start, fallback=by_mixture if may_mix else None)
 
-        return unless_independent(
-            *tried(shape, found), by_mixture if move == "independence" else locally
-        )
+        otherwise = by_mixture if move == "independence" else locally
+        return unless_independent(*tried(shape, found), otherwise)
 
     pilot, covers = tried(maximum.shape, points)
-    if not maximum.is_mode:
+    if not maximum.is_smooth:
         return explored(maximum.shape, explorers)
     near = maximum.shape.place(rng.standard_normal((len(explorers), target.dimension)))
     near = _drawn_in(target, near, maximum.shape.centre)

@@ -24,7 +24,7 @@ from covey.sampling.necks import necks_of
 from covey.sampling.run import Run, Start, sample
 from covey.sampling.settings import Settings
 from covey.sampling.tails import Tail, shape_of, tails_of
-from covey.sampling.target import Target, gather
+from covey.sampling.target import Target
 from covey.sampling.warmup import WarmUp
 
 Function = Callable[[Any], Any]
@@ -71,7 +71,7 @@ class Sampler:
         move, has_gradient = self._state.asked_move, self._own.gradient is not None
         start, self._modes, is_complete = plan(self._warm_up(particles), points, move, has_gradient)
         self._doubt = "" if is_complete else "the starting particles reach too many modes to weigh"
-        start, bulk = self._placed(start), shape_of(start.points)
+        start, bulk = start.changed(self._placed), shape_of(start.points)
         self._has_polynomial_tail = has_polynomial_tail(self._searched, bulk, start.points)
         if self._has_polynomial_tail:
             start = self._with_scaling(start, Box.unbounded(bulk.centre))
@@ -155,17 +155,16 @@ class Sampler:
         return self._with_funnels(self._with_scaling(start, box))
 
     def _warm_up(self, particles: int) -> WarmUp:
-        state, directions = self._state, np.eye(self.target.dimension)
-        covit, pooled = state.covit, state.sampler == "inca"
-        return WarmUp(
-            self._searched, directions, particles, covit, self._rng, self._workers, pooled
-        )
+        target, directions = self._searched, np.eye(self.target.dimension)
+        covit, pooled = self._state.covit, self._state.sampler == "inca"
+        return WarmUp(target, directions, particles, covit, self._rng, self._workers, pooled)
 
     def _with_scaling(self, start: Start, box: Box) -> Start:
-        move, sturdier = WithScaling(start.move, box), start.fallback
-        points = gather(move.advance(self._searched, start.points, 30, self._rng)).draws[-1]
-        fallback = (lambda: self._with_scaling(sturdier(), box)) if sturdier else None
-        return Start(move, points, fallback)
+        def scaled(start: Start) -> Start:
+            move = WithScaling(start.move, box)
+            return Start(move, start.points).advanced(self._searched, 30, self._rng)
+
+        return start.changed(scaled)
 
     def _with_funnels(self, start: Start) -> Start:
         start, self._followed = with_funnels(start, self._searched, self._rng)
@@ -174,6 +173,4 @@ class Sampler:
     def _placed(self, start: Start) -> Start:
         if self.target is self._own or isinstance(start.move, JumpAndWalk | WithJumps):
             return start
-        sturdier = start.fallback
-        fallback = (lambda: self._placed(sturdier())) if sturdier else None
-        return Start(OnDevice(start.move, self._own, self._own.arrays), start.points, fallback)
+        return Start(OnDevice(start.move, self._own, self._own.arrays), start.points)

@@ -55,9 +55,8 @@ class Hmc:
         leaps = min(self.length / self.step, MOST_LEAPS) * rng.uniform(0.75, 1.25)
         leaps = max(1, int(leaps + rng.random()))
         jitter, short = rng.random((2, count, 1))
-        steps = self.step * np.where(
-            short < _SHARE_OF_SHORT_STEPS, 0.05**jitter, 0.8 + 0.3 * jitter
-        )
+        is_short = short < _SHARE_OF_SHORT_STEPS
+        steps = self.step * np.where(is_short, 0.05**jitter, 0.8 + 0.3 * jitter)
         kick, drift = np.tan(steps / 2), np.sin(steps)
 
         momentum = rng.standard_normal(state.points.shape)

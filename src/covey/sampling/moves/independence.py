@@ -62,12 +62,12 @@ def scan(
 ) -> tuple[Segment, np.ndarray]:
     """Offer each particle its share of `proposed` in turn. Weights are log(target / proposal)."""
     offers = new_weights.reshape(-1, len(points))
-    bars = offers - log_uniform(rng, offers.shape)
+    thresholds = offers - log_uniform(rng, offers.shape)
     everything = np.concatenate([points, proposed])
     held = arrays_of(points).arange(len(everything)).reshape(-1, len(points))
     own = held[1:].copy()
-    for step, (offer, bar) in enumerate(zip(offers, bars, strict=True), start=1):
-        accepted = bar > weights
+    for step, (offer, threshold) in enumerate(zip(offers, thresholds, strict=True), start=1):
+        accepted = threshold > weights
         weights = np.where(accepted, offer, weights)
         np.copyto(held[step], held[step - 1], where=~accepted)
     acceptance = float((held[1:] == own).mean())

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.sampling.mixture import Mixture
-from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.moves.composite import Composite, Jumped
+from covey.sampling.target import Segment, Target, gather, log_uniform, nan_as_impossible
 
 
 @dataclass(frozen=True)
@@ -61,25 +62,15 @@ class JumpAndWalk:
 
 
 @dataclass(frozen=True)
-class WithJumps:
+class WithJumps(Composite):
     """A local move, with jumps between modes before each iteration."""
 
-    local: Move
     jumps: JumpAndWalk
-
-    @property
-    def name(self) -> str:
-        return self.local.name
 
     @property
     def efficiency(self) -> float:
         return min(self.jumps.efficiency, 0.3)
 
-    def advance(
-        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Segment]:
-        for _ in range(iterations):
-            jumped = gather(self.jumps.advance(target, points, 1, rng))
-            stepped = gather(self.local.advance(target, jumped.draws[-1], 1, rng))
-            points = stepped.draws[-1]
-            yield Segment(stepped.draws, stepped.acceptance, jumped.passes + stepped.passes)
+    def jump(self, target: Target, points: np.ndarray, rng: np.random.Generator) -> Jumped:
+        jumped = gather(self.jumps.advance(target, points, 1, rng))
+        return jumped.draws[-1], jumped.passes

@@ -44,14 +44,12 @@ class RandomWalk:
         turns = [(slice(None), first)] if self.frozen else [(first, second), (second, first)]
         for turn in slices(iterations, self.covit):
             draws, accepted = arrays_of(points).empty((turn.stop - turn.start, count, dimension)), 0
-            for moving, still in turns:
-                shape = (
-                    self.shape if self.frozen else self.shape.fitted(points[still], 2 * dimension)
-                )
+            for half, other in turns:
+                shape = self.shape
+                if not self.frozen:
+                    shape = shape.fitted(points[other], 2 * dimension)
                 root = shape.root * (self.scale * _BEST_SCALE / math.sqrt(dimension))
-                accepted += walk(
-                    target, points[moving], values[moving], root, draws[:, moving], rng
-                )
+                accepted += walk(target, points[half], values[half], root, draws[:, half], rng)
             yield Segment(draws, accepted / (len(draws) * count), len(draws) * count)
 
 
@@ -65,12 +63,12 @@ def walk(
 ) -> int:
     """Fill `draws` with Metropolis steps, updating `points` and `values`; count those accepted."""
     jumps = (rng.standard_normal((draws[..., 0].size, len(root))) @ root.T).reshape(draws.shape)
-    bars = log_uniform(rng, draws.shape[:2])
-    accepted = arrays_of(points).empty(bars.shape, dtype=bool)
+    thresholds = log_uniform(rng, draws.shape[:2])
+    accepted = arrays_of(points).empty(thresholds.shape, dtype=bool)
     for step, proposed in enumerate(jumps):
         proposed += points
         new_values = target.log_density(proposed)
-        np.greater(new_values - values, bars[step], out=accepted[step])
+        np.greater(new_values - values, thresholds[step], out=accepted[step])
         np.copyto(points, proposed, where=accepted[step, :, None])
         np.copyto(values, new_values, where=accepted[step])
         draws[step] = points

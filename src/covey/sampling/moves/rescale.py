@@ -4,13 +4,14 @@ At each value of that parameter the others are about normal. A particle keeps it
 normal, as a non-centred form would have it, or draws a new one. Both pass a Metropolis test.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.moves.composite import Composite, Jumped
+from covey.sampling.target import Target, log_uniform, nan_as_impossible
 
 # This share of proposals comes from a flattened marginal, in case the estimate is too narrow.
 _FLATTENED_SHARE = 0.1
@@ -51,9 +52,8 @@ class Funnel:
         proposed = points.copy()
         proposed[:, self.axis] = new
         proposed[:, self.others] = new_centres + np.einsum("kij,kj->ki", new_roots, standard)
-        return proposed, np.where(
-            (self.levels[0] <= old) & (old <= self.levels[-1]), ratio, -np.inf
-        )
+        is_covered = (self.levels[0] <= old) & (old <= self.levels[-1])
+        return proposed, np.where(is_covered, ratio, -np.inf)
 
     def _at(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each value's cell, and the centre and root between those at its ends."""
@@ -66,32 +66,22 @@ class Funnel:
 
 
 @dataclass(frozen=True)
-class WithRescaling:
+class WithRescaling(Composite):
     """Another move, with both kinds of jump along each funnel before each iteration."""
 
-    local: Move
     funnels: Sequence[Funnel]
-
-    @property
-    def name(self) -> str:
-        return self.local.name
 
     @property
     def efficiency(self) -> float:
         return max(self.local.efficiency, 0.2)
 
-    def advance(
-        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Segment]:
-        for _ in range(iterations):
-            values = nan_as_impossible(target.log_density(points))
-            for funnel in self.funnels:
-                for afresh in (False, True):
-                    proposed, ratio = funnel.jump(points, afresh, rng)
-                    new_values = target.log_density(proposed)
-                    taken = new_values - values + ratio > log_uniform(rng, len(points))
-                    points = np.where(taken[:, None], proposed, points)
-                    values = np.where(taken, new_values, values)
-            stepped = gather(self.local.advance(target, points, 1, rng))
-            points, passes = stepped.draws[-1], (1 + 2 * len(self.funnels)) * len(points)
-            yield Segment(stepped.draws, stepped.acceptance, stepped.passes + passes)
+    def jump(self, target: Target, points: np.ndarray, rng: np.random.Generator) -> Jumped:
+        values = nan_as_impossible(target.log_density(points))
+        for funnel in self.funnels:
+            for afresh in (False, True):
+                proposed, ratio = funnel.jump(points, afresh, rng)
+                new_values = target.log_density(proposed)
+                taken = new_values - values + ratio > log_uniform(rng, len(points))
+                points = np.where(taken[:, None], proposed, points)
+                values = np.where(taken, new_values, values)
+        return points, (1 + 2 * len(self.funnels)) * len(points)

@@ -4,14 +4,14 @@ A step of any fixed size takes ever longer to cross a polynomial tail. This cros
 few tries, however far out it is.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from covey.sampling.box import Box
 from covey.sampling.location_scale import LocationScale
-from covey.sampling.target import Move, Segment, Target, gather, log_uniform, nan_as_impossible
+from covey.sampling.moves.composite import Composite, Jumped
+from covey.sampling.target import Target, log_uniform, nan_as_impossible
 
 _MOST_SINGLE_STEPS = 10
 # The longest step, in log distance.
@@ -21,39 +21,25 @@ _MOST_POWER = 4.5
 
 
 @dataclass(frozen=True)
-class WithScaling:
+class WithScaling(Composite):
     """Another move, after scaling all the coordinates and then single ones, within `box`."""
 
-    local: Move
     box: Box
 
-    @property
-    def name(self) -> str:
-        return self.local.name
-
-    @property
-    def efficiency(self) -> float:
-        return self.local.efficiency
-
-    def advance(
-        self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
-    ) -> Iterator[Segment]:
+    def jump(self, target: Target, points: np.ndarray, rng: np.random.Generator) -> Jumped:
         count, dimension = points.shape
         steps = 1 + min(dimension, _MOST_SINGLE_STEPS)
-        for _ in range(iterations):
-            values = nan_as_impossible(target.log_density(points))
-            for step in range(steps):
-                proposed, log_jacobians = scaled(points, self.box.centre, step == 0, rng)
-                # Both ends must be inside, so that the step is reversible.
-                is_allowed = self.box.holds(points) & self.box.holds(proposed)
-                proposed = np.where(is_allowed[:, None], proposed, points)
-                new_values = target.log_density(proposed)
-                taken = new_values - values + log_jacobians > log_uniform(rng, count)
-                points = np.where(taken[:, None], proposed, points)
-                values = np.where(taken, new_values, values)
-            stepped = gather(self.local.advance(target, points, 1, rng))
-            points = stepped.draws[-1]
-            yield Segment(stepped.draws, stepped.acceptance, stepped.passes + (1 + steps) * count)
+        values = nan_as_impossible(target.log_density(points))
+        for step in range(steps):
+            proposed, log_jacobians = scaled(points, self.box.centre, step == 0, rng)
+            # Both ends must be inside, so that the step is reversible.
+            is_allowed = self.box.holds(points) & self.box.holds(proposed)
+            proposed = np.where(is_allowed[:, None], proposed, points)
+            new_values = target.log_density(proposed)
+            taken = new_values - values + log_jacobians > log_uniform(rng, count)
+            points = np.where(taken[:, None], proposed, points)
+            values = np.where(taken, new_values, values)
+        return points, (1 + steps) * count
 
 
 def scaled(
