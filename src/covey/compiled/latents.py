@@ -27,9 +27,8 @@ def _left_piece(tilt: float, rng: Any) -> float:
     while tilt * _SPLIT < 1:
         first, second = rng.standard_exponential(), rng.standard_exponential()
         x = _SPLIT / (1 + _SPLIT * first) ** 2
-        if first * first * _SPLIT <= 2 * second and rng.random() <= math.exp(
-            -0.5 * tilt * tilt * x
-        ):
+        is_in_tail = first * first * _SPLIT <= 2 * second
+        if is_in_tail and rng.random() <= math.exp(-0.5 * tilt * tilt * x):
             return x
     while True:
         square = rng.standard_normal() ** 2 / tilt
@@ -57,15 +56,15 @@ def draw_polya_gamma(counts: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndar
             else:
                 x = _left_piece(tilt, rng)
             partial, index = _series_term(0, x), 0
-            bar = rng.random() * partial
+            threshold = rng.random() * partial
             while True:
                 partial -= _series_term(index + 1, x)
-                if bar <= partial:
+                if threshold <= partial:
                     total, remaining = total + x / 4, remaining - 1
                     break
                 index += 2
                 partial += _series_term(index, x)
-                if bar > partial:
+                if threshold > partial:
                     break
         out[row] = total
 

@@ -1,7 +1,7 @@
 """The binomial likelihood averaged over a normal in the log odds, with its first two derivatives.
 
 The integrand is log-concave, so the trapezoid rule runs outwards from its mode until nothing is
-left. Its step resolves both that peak and the logistic's bend, for a relative error near 1e-7.
+left. Its step resolves both that peak and the logistic's curve, for a relative error near 1e-7.
 """
 
 import functools
@@ -39,13 +39,13 @@ def _mode(mean: Vector, sd: Vector, y: Vector, trials: Vector) -> tuple[Vector, 
     z = if_less(z, low, low, if_less(high, z, high, z))
     for step in range(_MOST_NEWTON_STEPS):
         _, slope, curvature = _row(mean + sd * z, y, trials)
-        pull, precision = sd * slope - z, 1.0 + sd * sd * curvature
-        if not any_less(0.02 * precision, pull * pull):
+        gradient, precision = sd * slope - z, 1.0 + sd * sd * curvature
+        if not any_less(0.02 * precision, gradient * gradient):
             break
-        low, high = if_less(0.0, pull, z, low), if_less(0.0, pull, high, z)
-        newton, middle = z + pull / precision, 0.5 * (low + high)
+        low, high = if_less(0.0, gradient, z, low), if_less(0.0, gradient, high, z)
+        newton, middle = z + gradient / precision, 0.5 * (low + high)
         moved = middle if step % 8 == 7 else if_less(newton, low, middle, newton)
-        z = if_less(0.02 * precision, pull * pull, if_less(high, moved, middle, moved), z)
+        z = if_less(0.02 * precision, gradient * gradient, if_less(high, moved, middle, moved), z)
     return z, precision
 
 
@@ -61,9 +61,8 @@ def _loop() -> Callable[..., None]:
             mean, sd = load(given, at), load(given, size + at)
             y, trials = load(given, 2 * size + at), load(given, 3 * size + at)
             centre, precision = _mode(mean, sd, y, trials)
-            log_step = -0.5 * maths.log(
-                precision / _STEP_IN_SDS**2 + sd * sd / _STEP_IN_LOG_ODDS**2
-            )
+            step_precision = precision / _STEP_IN_SDS**2 + sd * sd / _STEP_IN_LOG_ODDS**2
+            log_step = -0.5 * maths.log(step_precision)
             step, (top, first_slope, _) = maths.exp(log_step), _row(mean + sd * centre, y, trials)
             top = top - 0.5 * centre * centre
             total, slopes, shifts, products = fill(1.0), fill(0.0), fill(0.0), fill(0.0)

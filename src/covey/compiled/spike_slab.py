@@ -91,11 +91,8 @@ def log_prior(prior: PriorTable, theta: np.ndarray) -> float:
         if value > 0:
             total += prior.gammas[which, 0] * math.log(value) - prior.gammas[which, 1] * value
     left_out = len(prior.group_sizes) - chosen
-    return (
-        total
-        + math.lgamma(prior.inclusion[0] + chosen)
-        + math.lgamma(prior.inclusion[1] + left_out)
-    )
+    total += math.lgamma(prior.inclusion[0] + chosen)
+    return total + math.lgamma(prior.inclusion[1] + left_out)
 
 
 @called
@@ -155,15 +152,13 @@ def _add_or_delete(prior: PriorTable, table: ProposalTable, theta: np.ndarray, r
             return -math.inf
         group = _pick(open_groups, rng)
         for exposure in range(len(weights)):
-            weights[exposure] = prior.group_of[exposure] == group and (
-                adding or theta[exposure] > 0
-            )
+            may_move = adding or theta[exposure] > 0
+            weights[exposure] = may_move and prior.group_of[exposure] == group
         exposure = _pick(weights, rng)
         rate = _entry(prior, table, exposure, rng) if adding else theta[exposure]
         entering = _log_entry(prior, table, exposure, rate) - math.log(prior.group_sizes[group])
-        ratio += math.log(available / (groups - available + 1)) + (
-            -entering if adding else entering
-        )
+        choosing = math.log(available / (groups - available + 1))
+        ratio += choosing - entering if adding else choosing + entering
         theta[exposure], open_groups[group], available = rate * adding, 0.0, available - 1
     return ratio
 
@@ -193,24 +188,24 @@ def _joint(table: ProposalTable, theta: np.ndarray, redraw: bool, rng: Any) -> f
         used[count] = index
         count += theta[index] > 0
     root, old, new = np.zeros((count, count)), np.zeros(count), np.zeros(count)
-    segment = 2.2 * math.exp(rng.random() - 0.7) / math.sqrt(count)
+    scale = 2.2 * math.exp(rng.random() - 0.7) / math.sqrt(count)
     if redraw:
-        segment = math.sqrt(_FREEDOM / 2 / rng.standard_gamma(_FREEDOM / 2))
+        scale = math.sqrt(_FREEDOM / 2 / rng.standard_gamma(_FREEDOM / 2))
     before, after = 0.0, 0.0
     for row in range(count):
         start, change = math.log(theta[used[row]]), 0.0
-        old[row], new[row] = start - table.centre[used[row]], segment * rng.standard_normal()
+        old[row], new[row] = start - table.centre[used[row]], scale * rng.standard_normal()
         for column in range(row + 1):
             rest = table.covariance[used[row], used[column]]
             for earlier in range(column):
                 rest -= root[row, earlier] * root[column, earlier]
-            root[row, column] = math.sqrt(rest) if column == row else rest / root[column, column]
+            if column == row:
+                root[row, row] = math.sqrt(rest)
+                old[row] /= root[row, row]
+            else:
+                root[row, column] = rest / root[column, column]
+                old[row] -= root[row, column] * old[column]
             change += root[row, column] * new[column]
-            old[row] = (
-                old[row] / root[row, row]
-                if column == row
-                else old[row] - root[row, column] * old[column]
-            )
         before, after = before + old[row] ** 2, after + new[row] ** 2
         theta[used[row]] = math.exp((table.centre[used[row]] if redraw else start) + change)
     return redraw * (_FREEDOM + count) / 2 * math.log((_FREEDOM + after) / (_FREEDOM + before))

@@ -88,14 +88,13 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
     among = np.empty((knots, data.knot_points.shape[1]))
     fill_kernel(data.knot_points, np.ones(among.shape[1]), data.knots, rates, among)
     joint, own, factor = np.zeros((size, size)), np.empty((knots, knots)), np.empty((knots, knots))
-    for row in range(size):
-        for column in range(size):
-            if row >= knots and column >= knots:
-                joint[row, column] = data.fixed[row - knots, column - knots]
-            elif row < knots:
-                joint[row, column] = across[row, column]
+    for row in range(knots, size):
+        for column in range(knots, size):
+            joint[row, column] = data.fixed[row - knots, column - knots]
     for row in range(knots):
         among[row, row] += _JITTER
+        for column in range(size):
+            joint[row, column] = across[row, column]
         for column in range(knots):
             own[row, column], factor[row, column] = across[row, column], among[row, column]
     if not _factor(factor, knots):

@@ -61,9 +61,8 @@ def band(ax: Any, x: Any, table: Any) -> None:
 
 def point_ranges(ax: Any, places: Any, table: Any, across: bool = False, **style: Any) -> None:
     """A table's mean as a point on its interval, which runs upwards or `across`."""
-    (ax.hlines if across else ax.vlines)(
-        places, table["lower"], table["upper"], color=INK, linewidth=1.1
-    )
+    lines = ax.hlines if across else ax.vlines
+    lines(places, table["lower"], table["upper"], color=INK, linewidth=1.1)
     where = (table["mean"], places) if across else (places, table["mean"])
     ax.plot(*where, **({"marker": "o", "markersize": 4.5, "color": INK} | style), linestyle="none")
 

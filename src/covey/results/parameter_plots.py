@@ -5,18 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from covey.results.figures import (
-    BAND,
-    GUIDE,
-    INK,
-    label_rows,
-    note_rows,
-    panel,
-    panels,
-    plain,
-    point_ranges,
-    ratio_axis,
-)
+from covey.results import figures
+from covey.results.figures import BAND, GUIDE, INK, panel, panels, plain
 from covey.results.tables import interval_table
 
 ByName = dict[str, np.ndarray]
@@ -34,17 +24,14 @@ def intervals(
     ax, places = panel(ax, 6.5, min(1.2 + 0.22 * len(names), 100)), range(len(names))
     if are_ratios:
         beyond = (outer[:, 0] < _RATIO_RANGE[0]) | (outer[:, 0] > _RATIO_RANGE[1])
-        note_rows(ax, np.flatnonzero(beyond), "too far from 1 to draw")
-        inner, outer = (
-            np.where(beyond[:, None], np.nan, values.clip(*_RATIO_RANGE))
-            for values in (inner, outer)
-        )
+        figures.note_rows(ax, np.flatnonzero(beyond), "too far from 1 to draw")
+        inner, outer = np.where(beyond[:, None], np.nan, np.clip([inner, outer], *_RATIO_RANGE))
     ax.axvline(float(are_ratios), color=GUIDE, linewidth=0.8, linestyle="--")
     ax.hlines(places, inner[:, 2], inner[:, 3], color=INK, linewidth=3.2)
-    point_ranges(ax, places, interval_table(outer), across=True, markerfacecolor="white")
-    label_rows(ax, names)
+    figures.point_ranges(ax, places, interval_table(outer), across=True, markerfacecolor="white")
+    figures.label_rows(ax, names)
     if are_ratios:
-        ratio_axis(ax, "x")
+        figures.ratio_axis(ax, "x")
     what = "Ratio: posterior median" if are_ratios else "Posterior mean"
     ax.set_xlabel(f"{what}, with 50% and {100 * level:g}% intervals")
     return ax
@@ -71,9 +58,8 @@ def traces(by_name: ByName, ax: Any) -> np.ndarray:
     axes = panels(ax, len(by_name), size=(3.2, 1.8))
     for one, (name, draws) in zip(axes, by_name.items(), strict=True):
         steps = np.arange(0, len(draws), 1 + len(draws) // _MOST_POINTS)
-        one.plot(
-            steps + 1, draws[steps, :: max(1, draws.shape[1] // 4)], color=GUIDE, linewidth=0.5
-        )
+        chains = draws[steps, :: max(1, draws.shape[1] // 4)]
+        one.plot(steps + 1, chains, color=GUIDE, linewidth=0.5)
         one.plot(steps + 1, draws[steps].mean(axis=1), color=INK, linewidth=1.2)
         one.set_title(plain(name), fontsize=10)
     axes[-1].set_xlabel("Iteration")
@@ -94,16 +80,14 @@ def pairs(by_name: ByName, ax: Any) -> np.ndarray:
         elif column == row:
             one.hist(flat[row], 30, range=limits, color=BAND)
         else:
-            one.plot(
-                flat[column][shown], flat[row][shown], ".", color=INK, markersize=1.5, alpha=0.5
-            )
+            x, y = flat[column][shown], flat[row][shown]
+            one.plot(x, y, ".", color=INK, markersize=1.5, alpha=0.5)
             one.set_ylim(_most_of(flat[row]))
-        one.set(xlim=limits, xlabel=plain(names[column]) * (row == size - 1))
-        one.set_ylabel(plain(names[row]) * (column == 0 < row))
+        at_bottom, at_left = row == size - 1, column == 0 < row
+        one.set(xlim=limits, xlabel=plain(names[column]) * at_bottom)
+        one.set_ylabel(plain(names[row]) * at_left)
         one.locator_params(nbins=3)
-        one.tick_params(
-            labelbottom=row == size - 1, labelleft=column == 0 < row, left=row != column
-        )
+        one.tick_params(labelbottom=at_bottom, labelleft=at_left, left=row != column)
     return axes
 
 

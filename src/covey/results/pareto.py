@@ -49,9 +49,8 @@ def _fitted(log_weights: np.ndarray, log_cutoff: np.ndarray) -> tuple[np.ndarray
     excess = np.exp(log_weights) - cutoff
     # A particle that stays put repeats its weight, which may be the cutoff's.
     counts = np.count_nonzero(log_weights > log_cutoff, axis=1, keepdims=True)
-    quartile = np.take_along_axis(
-        excess, np.minimum(counts - (counts + 2) // 4, counts - 1), axis=1
-    )
+    place = np.minimum(counts - (counts + 2) // 4, counts - 1)
+    quartile = np.take_along_axis(excess, place, axis=1)
     tried = 30 + math.isqrt(size)
     rates = 1 / excess[:, :1] + (1 - np.sqrt(tried / (np.arange(tried) + 0.5))) / (3 * quartile)
     shapes = np.log1p(-rates[:, :, None] * excess[:, None]).sum(axis=2) / counts
@@ -62,7 +61,5 @@ def _fitted(log_weights: np.ndarray, log_cutoff: np.ndarray) -> tuple[np.ndarray
     above = np.minimum((np.arange(size) + 0.5) / counts, 1)
     quantiles = np.log(cutoff + scale * np.expm1(-shape * np.log(above)) / shape)
     is_fitted = np.isfinite(shape) & (counts > 4)
-    return (
-        np.where(is_fitted, np.minimum(quantiles, 0), log_weights),
-        np.where(is_fitted, shape, np.inf)[:, 0],
-    )
+    log_weights = np.where(is_fitted, np.minimum(quantiles, 0), log_weights)
+    return log_weights, np.where(is_fitted, shape, np.inf)[:, 0]

@@ -26,19 +26,13 @@ class Report:
 
     def text(self) -> str:
         margin = max(len(name) for name, _ in self.facts) + 3
-        facts = [
-            textwrap.fill(
-                _printable(value),
-                _WIDTH,
-                initial_indent=f"{name and name + ':':{margin}}",
-                subsequent_indent=" " * margin,
-            )
-            for name, value in self.facts
-        ]
-        rows = [
-            ["", *self._headings],
-            *([_printable(name), *cells] for name, *cells in self._rows()),
-        ]
+        facts, indent = [], " " * margin
+        for name, value in self.facts:
+            label = f"{name and name + ':':{margin}}"
+            wrapper = textwrap.TextWrapper(_WIDTH, initial_indent=label, subsequent_indent=indent)
+            facts.append(wrapper.fill(_printable(value)))
+        rows = [["", *self._headings]]
+        rows += [[_printable(name), *cells] for name, *cells in self._rows()]
         widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
         table = [
             "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()

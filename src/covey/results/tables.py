@@ -28,10 +28,7 @@ def tail_levels(level: Any) -> tuple[float, float]:
 
 
 def interval_values(
-    draws: np.ndarray,
-    level: float,
-    tables: np.ndarray | None = None,
-    then: Transform = np.asarray,
+    draws: np.ndarray, level: float, tables: np.ndarray | None = None, then: Transform = np.asarray
 ) -> np.ndarray:
     """(quantities, 4) for `then(draws)`, from draws by quantities. `then` must be increasing."""
     values = _plain_values(reported := then(draws), level)
