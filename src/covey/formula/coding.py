@@ -72,7 +72,7 @@ class Layout:
             if (factor.code, reduced) not in coded:
                 coded[factor.code, reduced] = _code(factor.label, values[factor.code], reduced)
         self._products = [[coded[f.code, reduced] for f, reduced in part] for part in products]
-        widths = np.array([_width(product, values) for product in products])
+        widths = np.array([_width(product, values) for product in products], dtype=int)
         # For each column, the data's columns that it is made from.
         self.sources: list[frozenset[str]] = []
         for product, width in zip(products, widths, strict=True):
