@@ -82,11 +82,8 @@ class CudaLikelihood(BatchedLikelihood):
         values = self._cupy.empty((grid[0], coefficients.shape[1]))
         gradients = self._cupy.empty((grid[0], *coefficients.shape) if with_gradient else (1, 1))
         kernel = self._module.get_function("fused_gradients" if with_gradient else "fused_values")
-        kernel(
-            grid,
-            (_BLOCK_THREADS,),
-            (self._design, *self._response, coefficients, values, gradients, *sizes),
-        )
+        arguments = self._design, *self._response, coefficients, values, gradients, *sizes
+        kernel(grid, (_BLOCK_THREADS,), arguments)
         return values.sum(axis=0), gradients.sum(axis=0) if with_gradient else None
 
     def _by_products(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:

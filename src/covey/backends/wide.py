@@ -34,11 +34,8 @@ class WideLikelihood(BatchedLikelihood):
             return values, eta.T @ self._design[block] if with_gradient else None
 
         groups = slices(len(padded), _PARTICLES_PER_TASK)
-        pieces = [
-            (block, group)
-            for group in groups
-            for block in slices(len(self._design), _ROWS_PER_TASK)
-        ]
+        blocks = slices(len(self._design), _ROWS_PER_TASK)
+        pieces = [(block, group) for group in groups for block in blocks]
         values, gradients = np.zeros(len(padded)), np.zeros(padded.shape)
         for (_, group), part in zip(pieces, self._workers.map(task, pieces), strict=True):
             values[group] += part[0]

@@ -21,20 +21,23 @@ called: Callable[[Any], Any] = register_jitable(error_model="numpy")
 
 
 @functools.cache
-def source_checksum(*folders: Path) -> int:
-    """For a loop to close over, since Numba's cache does not see edits to the code it calls."""
+def _source_checksum(*folders: Path) -> int:
+    """Numba's cache does not see edits to the code that a loop calls."""
     files = [path for at in (Path(__file__).parent, *folders) for path in sorted(at.glob("*.py"))]
     return zlib.crc32(b"".join(path.read_bytes() for path in files))
 
 
-def compile_loop(function: Callable[..., None]) -> Callable[..., None]:
+def compile_loop(function: Callable[..., None], *folders: Path) -> Callable[..., None]:
+    """`folders` hold any code that it calls from outside this one."""
     loops, lock, is_ready = list[Any](), threading.Lock(), False
 
     def first_call(*arguments: Any) -> None:
         nonlocal is_ready
         with lock:
             if not loops:
-                loops.append(_cached(numba.njit(nogil=True, error_model="numpy")(function)))
+                loops.append(
+                    _cached(numba.njit(nogil=True, error_model="numpy")(function), folders)
+                )
         loops[0](*arguments)
         is_ready = True
 
@@ -48,32 +51,32 @@ def compile_loop(function: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def _cached(loop: Any) -> Any:
+def _cached(loop: Any, folders: tuple[Path, ...]) -> Any:
     with contextlib.suppress(RuntimeError):  # Nowhere to write: compile in every process.
         loop.enable_caching()
-        loop._cache._cache_file = _CheckedFiles(loop._cache._cache_file)
+        loop._cache._cache_file = _CheckedFiles(loop._cache._cache_file, _source_checksum(*folders))
     return loop
 
 
 class _CheckedFiles:
     """Numba's cache files, which it would trust even if damaged, and fail on if it had no room."""
 
-    def __init__(self, files: Any) -> None:
-        self._files = files
+    def __init__(self, files: Any, source: int) -> None:
+        self._files, self._source = files, source
 
     def load(self, key: Any) -> Any:
         try:
             entry = self._files.load(key)
             if entry is not None and entry[0] == zlib.crc32(entry[1]):
                 own_key, data = pickle.loads(entry[1])
-                return data if own_key == key else None
+                return data if own_key == (key, self._source) else None
         except Exception:  # A damaged pickle can raise anything.
             with contextlib.suppress(OSError):
                 self._files.flush()
         return None
 
     def save(self, key: Any, data: Any) -> None:
-        contents = serialize.dumps((key, data))
+        contents = serialize.dumps(((key, self._source), data))
         with contextlib.suppress(OSError):
             self._files.save(key, (zlib.crc32(contents), contents))
 

@@ -1,12 +1,9 @@
 """The Gaussian kernel with a rate for each dimension, between many points and some centres."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, inlined, source_checksum
+from covey.compiled.building import compile_loop, inlined
 from covey.compiled.simd import WIDTH, fill, if_less, load, store
 
 # Smaller correlations would reach the subnormal numbers that slow BLAS.
@@ -41,21 +38,7 @@ def fill_kernel(
             store(out, centre * length + start, maths.exp_of_negative(total) * load(factors, start))
 
 
-@functools.cache
-def _loop() -> Callable[..., None]:
-    checksum = source_checksum()
-
-    def kernel(
-        points: np.ndarray,
-        factors: np.ndarray,
-        centres: np.ndarray,
-        rates: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        _ = checksum
-        fill_kernel(points, factors, centres, rates, out)
-
-    return compile_loop(kernel)
+_fill_kernel = compile_loop(fill_kernel)
 
 
 def kernel(
@@ -65,5 +48,5 @@ def kernel(
     columns = padded(points.T)
     out = np.empty((len(centres), columns.shape[1]))
     scales = np.ones(columns.shape[1]) if factors is None else padded(factors)
-    _loop()(columns, scales, np.array(centres, order="C"), np.array(rates), out)
+    _fill_kernel(columns, scales, np.array(centres, order="C"), np.array(rates), out)
     return out[:, : len(points)]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, inlined, source_checksum
+from covey.compiled.building import compile_loop, inlined
 from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, fill, load, load_one, store
 
@@ -77,7 +77,6 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Ca
     any * WIDTH). It adds to `totals` (blocks, WIDTH) and, if asked for, their `gradients`.
     """
     row_likelihood, factor_sign = kind.function, kind.factor_sign
-    checksum = source_checksum(kind.file.parent)
 
     def loop(
         design: np.ndarray,
@@ -91,7 +90,6 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Ca
         gradients: np.ndarray,
         tile: np.ndarray,
     ) -> None:
-        _ = checksum
         width = design.shape[1]
         for top in range(0, len(shift), TILE_ROWS):
             rows = min(TILE_ROWS, len(shift) - top)
@@ -126,4 +124,4 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Ca
 
     # Loops with one name would share a cache index, which parallel processes can corrupt.
     loop.__qualname__ = f"{kind.name}{'_gradient' * with_gradient}{'_coded' * coded}"
-    return compile_loop(loop)
+    return compile_loop(loop, kind.file.parent)

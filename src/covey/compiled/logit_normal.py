@@ -4,13 +4,10 @@ The integrand is log-concave, so the trapezoid rule runs outwards from its mode 
 left. Its step resolves both that peak and the logistic's curve, for a relative error near 1e-7.
 """
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, inlined, source_checksum
+from covey.compiled.building import compile_loop, inlined
 from covey.compiled.simd import WIDTH, Vector, any_less, fill, if_less, load, negative_size, store
 
 # The longest step: in sds at the mode, and in log odds.
@@ -49,39 +46,33 @@ def _mode(mean: Vector, sd: Vector, y: Vector, trials: Vector) -> tuple[Vector, 
     return z, precision
 
 
-@functools.cache
-def _loop() -> Callable[..., None]:
-    checksum = source_checksum()
-
-    def logit_normal(given: np.ndarray, found: np.ndarray) -> None:
-        """Each is flat: the means, sds, successes and trials; the three results."""
-        _ = checksum
-        size = len(given) // 4
-        for at in range(0, size, WIDTH):
-            mean, sd = load(given, at), load(given, size + at)
-            y, trials = load(given, 2 * size + at), load(given, 3 * size + at)
-            centre, precision = _mode(mean, sd, y, trials)
-            step_precision = precision / _STEP_IN_SDS**2 + sd * sd / _STEP_IN_LOG_ODDS**2
-            log_step = -0.5 * maths.log(step_precision)
-            step, (top, first_slope, _) = maths.exp(log_step), _row(mean + sd * centre, y, trials)
-            top = top - 0.5 * centre * centre
-            total, slopes, shifts, products = fill(1.0), fill(0.0), fill(0.0), fill(0.0)
-            for side in (-1.0, 1.0):
-                for node in range(1, _MOST_NODES):
-                    z = centre + (side * node) * step
-                    value, slope, _ = _row(mean + sd * z, y, trials)
-                    weight = maths.exp(value - 0.5 * z * z - top)
-                    change, shift = slope - first_slope, weight * (z - centre)
-                    total, slopes = total + weight, slopes + weight * change
-                    shifts, products = shifts + shift, products + shift * change
-                    if not any_less(_NEGLIGIBLE, weight):
-                        break
-            store(found, at, top + log_step + maths.log(total * (2 * np.pi) ** -0.5))
-            store(found, size + at, first_slope + slopes / total)
-            # The derivative of an expectation is its covariance with the normal's score.
-            store(found, 2 * size + at, (shifts * slopes / total - products) / (total * sd))
-
-    return compile_loop(logit_normal)
+@compile_loop
+def _integrate(given: np.ndarray, found: np.ndarray) -> None:
+    """Each is flat: the means, sds, successes and trials; the three results."""
+    size = len(given) // 4
+    for at in range(0, size, WIDTH):
+        mean, sd = load(given, at), load(given, size + at)
+        y, trials = load(given, 2 * size + at), load(given, 3 * size + at)
+        centre, precision = _mode(mean, sd, y, trials)
+        step_precision = precision / _STEP_IN_SDS**2 + sd * sd / _STEP_IN_LOG_ODDS**2
+        log_step = -0.5 * maths.log(step_precision)
+        step, (top, first_slope, _) = maths.exp(log_step), _row(mean + sd * centre, y, trials)
+        top = top - 0.5 * centre * centre
+        total, slopes, shifts, products = fill(1.0), fill(0.0), fill(0.0), fill(0.0)
+        for side in (-1.0, 1.0):
+            for node in range(1, _MOST_NODES):
+                z = centre + (side * node) * step
+                value, slope, _ = _row(mean + sd * z, y, trials)
+                weight = maths.exp(value - 0.5 * z * z - top)
+                change, shift = slope - first_slope, weight * (z - centre)
+                total, slopes = total + weight, slopes + weight * change
+                shifts, products = shifts + shift, products + shift * change
+                if not any_less(_NEGLIGIBLE, weight):
+                    break
+        store(found, at, top + log_step + maths.log(total * (2 * np.pi) ** -0.5))
+        store(found, size + at, first_slope + slopes / total)
+        # The derivative of an expectation is its covariance with the normal's score.
+        store(found, 2 * size + at, (shifts * slopes / total - products) / (total * sd))
 
 
 def logit_normal(
@@ -95,5 +86,5 @@ def logit_normal(
     for row, part in zip(given, parts, strict=True):
         row[: whole.size].reshape(whole.shape)[...] = part
     found = np.empty((3, given.shape[1]))
-    _loop()(given.ravel(), found.ravel())
+    _integrate(given.ravel(), found.ravel())
     return found[:, : whole.size].reshape(3, *whole.shape)

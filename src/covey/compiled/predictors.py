@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, source_checksum
+from covey.compiled.building import compile_loop
 from covey.compiled.likelihood import TILE_ROWS
 from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, fill, load, load_one, store
@@ -19,7 +19,6 @@ def predictor_loop(kind: RowLikelihood) -> Callable[..., None]:
     The number of particles is a multiple of WIDTH.
     """
     row_likelihood, factor_sign = kind.function, kind.factor_sign
-    checksum = source_checksum(kind.file.parent)
 
     def loop(
         eta: np.ndarray,
@@ -28,7 +27,6 @@ def predictor_loop(kind: RowLikelihood) -> Callable[..., None]:
         second: np.ndarray,
         values: np.ndarray,
     ) -> None:
-        _ = checksum
         for top in range(0, len(shift), TILE_ROWS):
             for lane in range(0, len(values), WIDTH):
                 total, product = load(values, lane), fill(1.0)
@@ -44,4 +42,4 @@ def predictor_loop(kind: RowLikelihood) -> Callable[..., None]:
                 store(values, lane, total + factor_sign * maths.log(product))
 
     loop.__qualname__ = f"{kind.name}_from_predictors"
-    return compile_loop(loop)
+    return compile_loop(loop, kind.file.parent)

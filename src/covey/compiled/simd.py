@@ -45,11 +45,8 @@ def _spread(builder: Any, value: Any) -> Any:
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
-    pairs = [
-        (vector_type, vector_type),
-        (vector_type, types.float64),
-        (types.float64, vector_type),
-    ]
+    vector, number = vector_type, types.float64
+    pairs = [(vector, vector), (vector, number), (number, vector)]
 
     @infer_global(function)
     class Typing(ConcreteTemplate):

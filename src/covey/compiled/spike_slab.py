@@ -4,14 +4,12 @@
 Densities are of the logs of the entries that are not 0.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.compiled.building import called, compile_loop, source_checksum
+from covey.compiled.building import called, compile_loop
 
 SLABS = ("invunif", "unif", "gamma")
 MOVES = ("add or delete", "swap", "one", "all rates", "joint step", "joint redraw")
@@ -253,15 +251,9 @@ def propose(
     return move, ratio + log_prior(prior, theta)
 
 
-@functools.cache
-def proposal_loop() -> Callable[..., None]:
+@compile_loop
+def propose_into(
+    prior: PriorTable, table: ProposalTable, theta: np.ndarray, rng: Any, out: np.ndarray
+) -> None:
     """`propose` for Python: its two results go to `out`."""
-    checksum = source_checksum()
-
-    def proposal(
-        prior: PriorTable, table: ProposalTable, theta: np.ndarray, rng: Any, out: np.ndarray
-    ) -> None:
-        _ = checksum
-        out[0], out[1] = propose(prior, table, theta, rng)
-
-    return compile_loop(proposal)
+    out[0], out[1] = propose(prior, table, theta, rng)

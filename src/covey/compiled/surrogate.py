@@ -4,14 +4,12 @@ The kernel is seen through a few knots, and the variance that they miss is added
 surrogate only proposes: its chain is reversible, so one exact evaluation corrects all its steps.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from covey.compiled.building import called, compile_loop, source_checksum
+from covey.compiled.building import called, compile_loop
 from covey.compiled.kernels import fill_kernel
 from covey.compiled.spike_slab import PriorTable, ProposalTable, Widening, propose, widened
 
@@ -137,35 +135,29 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
     return -0.5 * log_det - data.noise[0] * math.log(data.noise[1] + squares / 2)
 
 
-@functools.cache
-def surrogate_loop() -> Callable[..., None]:
+@compile_loop
+def surrogate_steps(
+    data: Surrogate,
+    prior: PriorTable,
+    table: ProposalTable,
+    theta: np.ndarray,
+    steps: int,
+    rng: Any,
+    values: np.ndarray,
+    acceptance_counts: np.ndarray,
+) -> None:
     """Takes `steps` steps on `theta`, in place. `values` gets the surrogate's log likelihood before
     and after, and `acceptance_counts` (moves, 2) has each move's evaluations and acceptances."""
-    checksum = source_checksum()
-
-    def surrogate_steps(
-        data: Surrogate,
-        prior: PriorTable,
-        table: ProposalTable,
-        theta: np.ndarray,
-        steps: int,
-        rng: Any,
-        values: np.ndarray,
-        acceptance_counts: np.ndarray,
-    ) -> None:
-        _ = checksum
-        values[0] = values[1] = _log_density(data, theta)
-        for _step in range(steps * (values[0] > -math.inf)):
-            proposed = theta.copy()
-            move, ratio = propose(prior, table, proposed, rng)
-            if not ratio > -math.inf:
-                continue
-            value = _log_density(data, proposed)
-            acceptance_counts[move, 0] += 1
-            if value - values[1] + ratio > math.log(1 - rng.random()):
-                for index in range(len(theta)):
-                    theta[index] = proposed[index]
-                values[1] = value
-                acceptance_counts[move, 1] += 1
-
-    return compile_loop(surrogate_steps)
+    values[0] = values[1] = _log_density(data, theta)
+    for _step in range(steps * (values[0] > -math.inf)):
+        proposed = theta.copy()
+        move, ratio = propose(prior, table, proposed, rng)
+        if not ratio > -math.inf:
+            continue
+        value = _log_density(data, proposed)
+        acceptance_counts[move, 0] += 1
+        if value - values[1] + ratio > math.log(1 - rng.random()):
+            for index in range(len(theta)):
+                theta[index] = proposed[index]
+            values[1] = value
+            acceptance_counts[move, 1] += 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, inlined, source_checksum
+from covey.compiled.building import compile_loop, inlined
 from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, load, load_one, store
 
@@ -41,7 +41,6 @@ def thinning_loop(kind: RowLikelihood) -> Callable[..., None]:
     of rows looked at, and one more than the index of a row that broke its bound.
     """
     row_likelihood, factor_sign = kind.function, kind.factor_sign
-    checksum = source_checksum(kind.file.parent)
 
     @inlined
     def rise(rows: Any, offers: Any, row: int, old: int, new: int, tile: np.ndarray) -> Any:
@@ -67,11 +66,8 @@ def thinning_loop(kind: RowLikelihood) -> Callable[..., None]:
         level, gradient, half_curvature = tile[WIDTH], tile[2 * WIDTH], 0.5 * curvatures[row]
         old_remainder = level + before * (gradient - half_curvature * before) - tile[WIDTH + 1]
         new_remainder = level + after * (gradient - half_curvature * after) - tile[WIDTH + 2]
-        rounding = (
-            _ROUNDING
-            * (1 + abs(level) + abs(gradient) + math.sqrt(half_curvature))
-            * (1 + abs(eta))
-        )
+        size = 1 + abs(level) + abs(gradient) + math.sqrt(half_curvature)
+        rounding = _ROUNDING * size * (1 + abs(eta))
         change = precisions[new] * new_remainder - precisions[old] * old_remainder
         return change, rounding * (precisions[new] + precisions[old])
 
@@ -83,7 +79,6 @@ def thinning_loop(kind: RowLikelihood) -> Callable[..., None]:
         row_counts: np.ndarray,
         tile: np.ndarray,
     ) -> None:
-        _ = checksum
         curvatures, cumulative = rows[5], rows[6]
         sizes, weights, bars = offers[2], offers[3], offers[4]
         steps, particles = held.shape
@@ -120,4 +115,4 @@ def thinning_loop(kind: RowLikelihood) -> Callable[..., None]:
                 held[step, particle] = old
 
     loop.__qualname__ = f"{kind.name}_thinning"
-    return compile_loop(loop)
+    return compile_loop(loop, kind.file.parent)

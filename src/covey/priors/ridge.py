@@ -58,11 +58,8 @@ class Ridge:
         for source in sorted(blocks, key=len, reverse=True):
             own = blocks[source]
             residual = centred[:, own]
-            lower = (
-                []
-                if len(source) < 2
-                else [c for b in blocks if b and b < source for c in blocks[b]]
-            )
+            is_product = len(source) > 1
+            lower = [c for b in blocks if b and b < source for c in blocks[b]] if is_product else []
             if lower:
                 slopes = np.linalg.pinv(centred[:, lower], _NIL) @ residual
                 residual = residual - centred[:, lower] @ slopes

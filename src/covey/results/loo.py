@@ -130,14 +130,8 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     ranked, rows = sorted(found, key=lambda name: -np.fmax(found[name].elpd, -np.inf)), {}
     for name in ranked:
         loo, gaps = found[name], elpds[name] - elpds[ranked[0]]
-        rows[name] = (
-            loo.elpd,
-            loo.se,
-            gaps.sum(),
-            _standard_error(gaps),
-            loo.p_loo,
-            loo.n_unreliable,
-        )
+        differences = gaps.sum(), _standard_error(gaps)
+        rows[name] = loo.elpd, loo.se, *differences, loo.p_loo, loo.n_unreliable
     columns = ["elpd", "se", "elpd_diff", "diff_se", "p_loo", "n_unreliable"]
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns)
 

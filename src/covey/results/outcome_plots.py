@@ -16,11 +16,8 @@ _MOST_COUNT_BARS = 40
 
 def check(posterior: Posterior, runtime: Runtime, ax: Any) -> Any:
     record, outcome = posterior.record, posterior.tables[0].model.outcome
-    rng, y, label = (
-        np.random.default_rng(record.seed),
-        outcome.y,
-        posterior.model.design.response.label,
-    )
+    y, label = outcome.y, posterior.model.design.response.label
+    rng = np.random.default_rng(record.seed)
     chosen = np.resize(rng.permutation(len(record.flat)), int(np.clip(1e7 // len(y), 20, 300)))
     with runtime.working():
         eta = posterior.predictor(posterior.fitted_rows, chosen, rng)(slice(0, len(y)))

@@ -31,13 +31,9 @@ def packed_columns(columns: Columns, put: Put) -> Header:
 def unpacked_columns(packed: Header, arrays: Arrays) -> Columns:
     levels = [_index(level, arrays) for level in packed["index"]]
     names = [decoded(name) for name in packed["index_names"]]
-    index = (
-        pd.MultiIndex.from_arrays(levels, names=names)
-        if len(levels) > 1
-        else levels[0].rename(names[0])
-    )
+    index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
     values = {name: _unpacked(column, arrays) for name, column in packed["columns"].items()}
-    return Columns(values, index)
+    return Columns(values, index.rename(names if len(levels) > 1 else names[0]))
 
 
 def _extension(dtype: Any) -> Header:
@@ -62,13 +58,8 @@ def _packed(values: Any, put: Put) -> Header:
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         values = pd.Categorical(values)
-        levels = _packed(values.categories, put)
-        return {
-            "kind": "levels",
-            "codes": put(values.codes),
-            "levels": levels,
-            "ordered": values.ordered,
-        }
+        levels, codes = _packed(values.categories, put), put(values.codes)
+        return {"kind": "levels", "codes": codes, "levels": levels, "ordered": values.ordered}
     if dtype.kind in "Mm":
         times = pd.Index(values)
         zone = zone_name(times) if dtype.kind == "M" else None

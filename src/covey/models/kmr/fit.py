@@ -86,12 +86,10 @@ class KmrFit(RegressionFit[KmrState]):
         return pipeline.extend(self, pipeline.one_by_one(extended, ess), runtime)
 
     def _own_terms(self, model: Regression, record: Record[KmrState]) -> list[Term]:
-        nugget = (
-            [GroupIntercepts(record.of("sigma2_nugget"))]
-            if record.state.prior.nugget_sd_mean
-            else []
-        )
-        return [KernelEffect(record, model.design.extra_columns), *nugget]
+        terms: list[Term] = [KernelEffect(record, model.design.extra_columns)]
+        if record.state.prior.nugget_sd_mean:
+            terms.append(GroupIntercepts(record.of("sigma2_nugget")))
+        return terms
 
     def _pointwise(self, table: Posterior, workers: Workers) -> np.ndarray:
         return kmr_pointwise(table, workers)

@@ -49,10 +49,8 @@ class Fitted:
     @classmethod
     def from_empirical_logits(cls, model: Kmr) -> "Fitted":
         rates, curvatures = model.empirical_rates
-        means, slopes = (
-            special.logit(rates) - model.shift,
-            model.outcome.y - model.outcome.trials_or_ones * rates,
-        )
+        means = special.logit(rates) - model.shift
+        slopes = model.outcome.y - model.outcome.trials_or_ones * rates
         one = np.ones(1)
         sd = np.minimum(means.std() / 2, model.prior.nugget_sd_mean or 0) * one
         return cls(0 * one, sd, one, one, means[None], slopes[None], curvatures[None], one)

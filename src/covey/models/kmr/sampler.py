@@ -40,10 +40,8 @@ class KmrSampler(Sampler):
     prior_fields: dict[str, float]
 
     def __post_init__(self) -> None:
-        self.reserved, self.extra_columns = (
-            ["iter", "chain", *_NAMES],
-            coordinates.column_names(self.z),
-        )
+        self.reserved = ["iter", "chain", *_NAMES]
+        self.extra_columns = coordinates.column_names(self.z)
 
     def check_size(self, design: Design) -> None:
         rows, width, rank = design.rows, len(design.names), self.rank

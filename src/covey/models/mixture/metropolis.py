@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from covey.compiled.kernels import padded
-from covey.compiled.spike_slab import MOVES, proposal_loop
-from covey.compiled.surrogate import Surrogate, surrogate_loop
+from covey.compiled.spike_slab import MOVES, propose_into
+from covey.compiled.surrogate import Surrogate, surrogate_steps
 from covey.gp.cholesky import DenseFactor, Factor, LowRankFactor, Predictor, Responses
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.model import MixtureModel
@@ -106,7 +106,7 @@ class CollapsedMetropolis:
 
     def exact_step(self, rng: np.random.Generator) -> None:
         (theta, held), found = self._movable(), np.zeros(2)
-        proposal_loop()(self.model.prior, self.tuning.table, theta, rng, found)
+        propose_into(self.model.prior, self.tuning.table, theta, rng, found)
         theta[-1] += held
         if found[1] > -np.inf:
             self._offer(theta, found[1], int(found[0]), rng)
@@ -155,8 +155,9 @@ class CollapsedMetropolis:
         model, tuning, values = self.model, self.tuning, np.zeros(2)
         knots, responses = tuning.surrogate_knots, self.factor.responses
         data = surrogate_of(model, knots, responses, tuning.sigma2, held)
-        walk = surrogate_loop()
-        walk(data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts)
+        surrogate_steps(
+            data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts
+        )
         return values[1] - values[0]
 
     def _sketch_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:

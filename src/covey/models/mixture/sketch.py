@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from covey.compiled.spike_slab import ProposalTable, proposal_loop
+from covey.compiled.spike_slab import ProposalTable, propose_into
 from covey.gp.cholesky import LowRankFactor, eliminated
 from covey.gp.covariance import KnotCovariance
 from covey.models.mixture.marginal import Marginal
@@ -47,7 +47,7 @@ class Sketch:
         first = value = self.log_density(theta)
         for _ in range(steps * (first > -math.inf)):
             proposed, found = theta.copy(), np.zeros(2)
-            proposal_loop()(self._model.prior, table, proposed, rng, found)
+            propose_into(self._model.prior, table, proposed, rng, found)
             if found[1] > -math.inf:
                 new = self.log_density(proposed)
                 accepted = new - value + found[1] > -rng.standard_exponential()

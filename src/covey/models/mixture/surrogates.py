@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.spike_slab import MOVES
-from covey.compiled.surrogate import surrogate_loop
+from covey.compiled.surrogate import surrogate_steps
 from covey.gp.cholesky import Responses
 from covey.gp.rank import choose_knots
 from covey.models.mixture.metropolis import factorise, marginal_of, skeleton_of, surrogate_of
@@ -132,11 +132,12 @@ def _with_knots(
     exact = _exact_values(model, direct, thetas, responses)
     knots = choose_knots(model.points, rates, ranks[-1])
     values, counts = np.zeros((len(thetas), 2)), np.zeros((len(MOVES), 2), dtype=np.int64)
-    loop = surrogate_loop()
     for rank in ranks:
         data = surrogate_of(model, knots[:rank], responses, direct.sigma2)
         for theta, value in zip(thetas, values, strict=True):
-            loop(data, model.prior, direct.table, theta.copy(), 0, generator(0), value, counts)
+            surrogate_steps(
+                data, model.prior, direct.table, theta.copy(), 0, generator(0), value, counts
+            )
         error = _spread(values[:, 0] - exact)
         if error < 0.7 * _MOST_ERROR:
             break
