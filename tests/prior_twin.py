@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize, special
 from truth import MEANS, log_likelihood
 
-LEAST_SD = {"logit": 2, "probit": 1.25, "log": 2}
+LEAST_SD = {"logit": 2, "probit": 1.25, "log": 2, "cloglog": 2}
 
 
 def default_prior(family, x, y, trials=1, offset=0):

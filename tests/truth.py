@@ -6,33 +6,40 @@ from scipy import optimize, special, stats
 MEANS = {
     "logit": special.expit,
     "probit": special.ndtr,
+    "cloglog": stats.gumbel_l.cdf,
     "log": np.exp,
     "identity": lambda eta: eta,
     "inverse": lambda eta: 1 / eta,
 }
 
 
-def log_likelihood(family, eta, y, scale=None, trials=1):
-    """Row by row. `scale` is sigma or the CV."""
+def distribution(family, eta, scale=None, trials=1):
+    """Row by row. `scale` is sigma, the CV or 1 / sqrt(theta)."""
     mean = MEANS[family.link](eta)
     if family.name == "binomial":
-        return stats.binom.logpmf(y, trials, mean)
+        return stats.binom(trials, mean)
     if family.name == "poisson":
-        return stats.poisson.logpmf(y, mean)
+        return stats.poisson(mean)
     if family.name == "gaussian":
-        return stats.norm.logpdf(y, mean, scale)
-    return stats.gamma.logpdf(y, scale**-2, scale=mean * scale**2)
+        return stats.norm(mean, scale)
+    if family.name == "gamma":
+        return stats.gamma(scale**-2, scale=mean * scale**2)
+    if family.name == "negative_binomial":
+        return stats.nbinom(scale**-2, 1 / (1 + mean * scale**2))
+    raise NotImplementedError(f"Add SciPy's twin of {family} here.")
+
+
+def log_likelihood(family, eta, y, scale=None, trials=1):
+    if family.name == "negative_binomial":
+        # Past this theta SciPy's terms cancel, and the Poisson's is as near as they are.
+        near_limit = stats.poisson.logpmf(y, np.exp(eta))
+        return np.where(scale < 1e-5, near_limit, distribution(family, eta, scale).logpmf(y))
+    found = distribution(family, eta, scale, trials)
+    return found.logpmf(y) if family.is_discrete else found.logpdf(y)
 
 
 def simulate(family, eta, rng, scale=None, trials=1):
-    mean = MEANS[family.link](eta)
-    if family.name == "binomial":
-        return rng.binomial(trials, mean)
-    if family.name == "poisson":
-        return rng.poisson(mean)
-    if family.name == "gaussian":
-        return rng.normal(mean, scale)
-    return rng.gamma(scale**-2, mean * scale**2)
+    return distribution(family, eta, scale, trials).rvs(random_state=rng)
 
 
 def scale_log_prior(override):
@@ -53,12 +60,25 @@ def scale_log_prior(override):
 class Truth:
     """Points are (any, parameters): the coefficients, then the log of the scale if there is one."""
 
-    def __init__(self, family, x, y, prior_var, override=None, prior_mean=0, offset=0, trials=1):
+    def __init__(
+        self,
+        family,
+        x,
+        y,
+        prior_var,
+        override=None,
+        prior_mean=0,
+        offset=0,
+        trials=1,
+        default_means=(),
+    ):
         self.family, self.x, self.y = family, np.asarray(x, float), np.asarray(y)
         self.offset, self.trials, width = offset, trials, self.x.shape[1]
         covariance = prior_var if np.ndim(prior_var) == 2 else prior_var * np.eye(width)
         self.prior = stats.multivariate_normal(prior_mean * np.ones(width), covariance)
         self.scale_prior = override and scale_log_prior(override)
+        for mean in default_means:
+            self.scale_prior = stats.expon(scale=mean).logpdf
 
     def log_density(self, points):
         coefficients, scale = points[:, : self.x.shape[1]], None
@@ -78,7 +98,8 @@ class Truth:
 
     def about_mode(self, start):
         """For a posterior that is not far from normal."""
-        found = optimize.minimize(lambda at: -self.log_density(at[None])[0], start, method="BFGS")
+        with np.errstate(invalid="ignore"):  # A line search may try a point of no density.
+            found = optimize.minimize(lambda at: -self.log_density(at[None])[0], start)
         standard = _product([np.linspace(-6, 6, 13)] * len(start))
         standard = standard[np.linalg.norm(standard, axis=1) < 7]
         return self._weighted(found.x + standard @ np.linalg.cholesky(found.hess_inv).T, 1.0)
@@ -96,9 +117,8 @@ def _product(axes):
 def points_of(fit):
     """The draws in the coordinates of `Truth`."""
     draws = fit.draws.iloc[:, 2:].copy()
-    for name, power in (("sigma2", 0.5), ("alpha", -0.5)):
-        if name in draws:
-            draws[name] = power * np.log(draws[name])
+    for parameter in fit.family.parameters if hasattr(fit, "family") else ():
+        draws[parameter.name] = np.log(draws[parameter.name]) / parameter.power
     return draws.to_numpy()
 
 

@@ -12,6 +12,7 @@ from covey.families.base import Family
 from covey.families.binomial import binomial
 from covey.families.gamma import gamma
 from covey.families.gaussian import gaussian
+from covey.families.negative_binomial import negative_binomial
 from covey.families.poisson import poisson
 from covey.loading import load
 from covey.models.custom.entry import cmcmc, inca
@@ -51,5 +52,6 @@ __all__ = [
     "kmr",
     "kmr_mixture",
     "load",
+    "negative_binomial",
     "poisson",
 ]

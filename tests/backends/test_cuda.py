@@ -2,18 +2,18 @@
 
 import shutil
 import sys
+from dataclasses import replace
 
 import host_cupy
 import numpy as np
 import pytest
-from backends.test_loops import every_kind, outcome_of
-from covey.backends.rows import rows_of
 from fixed_effects.test_default_priors import example
+from kinds import every_kind, outcome_of, reach, with_extras
 from models.custom.test_custom import assert_standard_normal, normal, values
 
 import covey
 from covey.backends import cuda, dispatch
-from covey.compiled.rows import ROWS
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers
 
 
@@ -43,21 +43,29 @@ def compiles(source):
     return int(status) == 0 and nvrtc.nvrtcGetCUBINSize(program)[1] > 0
 
 
-@pytest.mark.parametrize(("kind", "width"), [*((kind, 3) for kind in ROWS), ("probit_counts", 52)])
-def test_the_source_compiles_for_sm_90(kind, width):
-    assert compiles(cuda.source_for(kind, width))
+def source_of(family, counts, width):
+    outcome = outcome_of(family, counts, 2, np.random.default_rng(0))
+    return cuda.source_for(family.rows(outcome).likelihood, width)
+
+
+@every_kind
+def test_the_source_compiles_for_sm_90(family, counts):
+    assert compiles(source_of(family, counts, 3))
+
+
+def test_the_widest_fused_source_compiles():
+    assert compiles(source_of(covey.binomial("probit"), True, cuda.MOST_FUSED_WIDTH))
+    assert compiles(source_of(covey.negative_binomial(), False, cuda.MOST_FUSED_WIDTH))
 
 
 def test_a_typo_does_not_compile():
-    assert not compiles(cuda.source_for("gamma_log", 3).replace("row.slope", "row.slop"))
+    assert not compiles(source_of(covey.gamma(), False, 3).replace("row.slope", "row.slop"))
 
 
 def compare(outcome, design, coefficients):
-    rows = rows_of(outcome)
-    on_cpu, on_gpu = (
-        dispatch.cpu_likelihood(design, rows, Workers()),
-        cuda.CudaLikelihood(design, rows),
-    )
+    rows = replace(outcome.family.rows(outcome), normaliser=None)
+    on_cpu = dispatch.cpu_likelihood(DesignMatrix.of(design), rows, Workers())
+    on_gpu, coefficients = cuda.CudaLikelihood(design, rows), with_extras(outcome, coefficients)
     wanted = on_cpu.values_and_gradients(coefficients)
     found = on_gpu.values(coefficients), *on_gpu.values_and_gradients(coefficients)
     for ours, theirs in zip(found, (wanted[0], *wanted), strict=True):
@@ -80,7 +88,7 @@ def test_awkward_sizes_match_the_cpu(cupy, family, counts, monkeypatch):
 @every_kind
 def test_far_tails_match_the_cpu(cupy, family, counts):
     sizes, rng = (
-        np.geomspace(1e-6, 300 if family.link == "log" else 1e5, 100),
+        np.geomspace(1e-6, reach(family), 100),
         np.random.default_rng(2),
     )
     for _ in range(6):
@@ -91,12 +99,12 @@ def test_far_tails_match_the_cpu(cupy, family, counts):
     ("right", "wrong"),
     [
         ("at < (chunk + 1) * chunk_rows", "at <= (chunk + 1) * chunk_rows"),
-        ("(first - second) - excess", "first - excess"),
-        ("(chunk * WIDTH + column)", "(column * 2 + chunk)"),
+        ("(count - at_least_one) - excess", "count - excess"),
+        ("(chunk * SIZE + column)", "(column * 2 + chunk)"),
     ],
 )
 def test_a_bug_planted_in_the_source_is_caught(host, right, wrong, monkeypatch):
-    source = cuda.source_for("poisson_log", 2)
+    source = source_of(covey.poisson(), False, 2)
     assert right in source
     monkeypatch.setattr(cuda, "source_for", lambda *_: source.replace(right, wrong))
     with pytest.raises(AssertionError):
@@ -105,7 +113,10 @@ def test_a_bug_planted_in_the_source_is_caught(host, right, wrong, monkeypatch):
         covey.glm_cmcmc("y ~ x", example(covey.poisson(), 60), "poisson", backend="cuda")
 
 
-@pytest.mark.parametrize(("family", "move"), [("binomial", "independence"), ("gamma", "hmc")])
+@pytest.mark.parametrize(
+    ("family", "move"),
+    [("binomial", "independence"), ("gamma", "hmc"), ("negative_binomial", "hmc")],
+)
 def test_a_fit_matches_the_cpus(cupy, family, move):
     data = example(getattr(covey, family)(), 300)
     on_gpu, on_cpu = (

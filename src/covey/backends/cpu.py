@@ -58,7 +58,7 @@ class CpuLikelihood(BatchedLikelihood):
         shares = min(
             self._workers.threads, int(self.cost * lane_count * WIDTH / _LEAST_WORK_PER_TASK)
         )
-        size = max(1, _COEFFICIENTS_PER_TASK // (WIDTH * self._design.shape[1]))
+        size = max(1, _COEFFICIENTS_PER_TASK // (WIDTH * max(self._design.width, 1)))
         if shares > 1 and len(blocks) < 4 * shares:
             size = min(size, -(-lane_count // shares))
         return [(block, lanes) for block in blocks for lanes in slices(lane_count, size)]

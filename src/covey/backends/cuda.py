@@ -41,9 +41,16 @@ def usable_cupy() -> Any:
 
 
 def source_for(row: RowLikelihood, width: int) -> str:
-    files = Path(__file__).with_name("glm.cu"), row.file.with_suffix(".cu")
-    sizes = f"#define ROW {row.name}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n"
-    return sizes + "".join(file.read_text("utf-8") for file in files)
+    """The kernels, with the family's own source in its place."""
+    extras = "".join(f", extras[{number}]" for number in range(row.extras))
+    definitions = (
+        f"#define ROW(eta, first, second, extras) {row.name}(eta, first, second{extras})\n"
+        f"#define EXTRAS {row.extras}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n"
+    )
+    kernels = Path(__file__).with_name("glm.cu").read_text("utf-8")
+    return definitions + kernels.replace(
+        "// FAMILY", row.file.with_suffix(".cu").read_text("utf-8")
+    )
 
 
 class CudaLikelihood(BatchedLikelihood):
@@ -67,7 +74,7 @@ class CudaLikelihood(BatchedLikelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         cupy, (count, width) = self._cupy, coefficients.shape
         values, gradients = np.empty(count), np.empty((count, width))
-        run = self._fused if width <= MOST_FUSED_WIDTH else self._by_products
+        run = self._fused if self._design.shape[1] <= MOST_FUSED_WIDTH else self._by_products
         for part in slices(count, _PARTICLES_PER_LAUNCH):
             found, slopes = run(
                 cupy.asarray(np.ascontiguousarray(coefficients[part].T)), with_gradient
@@ -89,18 +96,20 @@ class CudaLikelihood(BatchedLikelihood):
     def _by_products(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:
         particles, kernel = coefficients.shape[1], self._module.get_function("from_predictors")
         values, gradients = self._cupy.zeros(particles), self._cupy.zeros(coefficients.shape)
+        width = self._design.shape[1]
+        # With no extras, a row that is never read stands in, so that no array is empty.
+        extras = coefficients[min(width, len(coefficients) - 1) :]
         for block in slices(len(self._design), _PREDICTORS_PER_PRODUCT // particles):
-            eta = self._cupy.ascontiguousarray(self._design[block] @ coefficients)
+            eta = self._cupy.ascontiguousarray(self._design[block] @ coefficients[:width])
             grid, sizes = _launch_shape(len(eta), particles)
             partial = self._cupy.empty((grid[0], particles))
-            kernel(
-                grid,
-                (_BLOCK_THREADS,),
-                (eta, *(part[block] for part in self._response), partial, *sizes),
-            )
+            slopes = self._cupy.empty((grid[0], len(extras), particles))
+            response = (part[block] for part in self._response)
+            kernel(grid, (_BLOCK_THREADS,), (eta, *response, extras, partial, slopes, *sizes))
             values += partial.sum(axis=0)
             if with_gradient:
-                gradients += self._design[block].T @ eta
+                gradients[:width] += self._design[block].T @ eta
+                gradients[width:] += slopes.sum(axis=0)[: len(coefficients) - width]
         return values, gradients
 
 

@@ -23,7 +23,8 @@ _AGREEMENT = 1e-7
 class Likelihood(Protocol):
     """The log likelihood at a scale parameter of 1, up to a constant, for many particles at once.
 
-    Coefficients are (particles, p). `cost` is about the multiplications that one particle takes.
+    Coefficients are (particles, p), followed by any extras that the rows take. `cost` is about the
+    multiplications that one particle takes.
     """
 
     name: str
@@ -43,8 +44,31 @@ def check_backend(backend: str) -> None:
 
 def cpu_likelihood(design: DesignMatrix, rows: PackedRows, workers: Workers) -> Likelihood:
     if design.is_dense and design.width >= LEAST_WIDTH:
-        return WideLikelihood(design.dense, rows, workers)
-    return CpuLikelihood(design, rows, workers)
+        return _whole(WideLikelihood(design.dense, rows, workers), rows)
+    return _whole(CpuLikelihood(design, rows, workers), rows)
+
+
+def _whole(of_rows: Likelihood, rows: PackedRows) -> Likelihood:
+    return of_rows if rows.normaliser is None else _Normalised(of_rows, rows.normaliser)
+
+
+class _Normalised:
+    """With the terms that depend on the extras alone, which are few enough for one CPU thread."""
+
+    def __init__(self, of_rows: Likelihood, normaliser: PackedRows) -> None:
+        nothing = DesignMatrix.of(np.zeros((len(normaliser.shift), 0)))
+        self._of_rows, self._rest = of_rows, CpuLikelihood(nothing, normaliser, Workers())
+        self._extras = slice(-normaliser.likelihood.extras, None)
+        self.name, self.cost = of_rows.name, of_rows.cost + self._rest.cost
+
+    def values(self, coefficients: np.ndarray) -> np.ndarray:
+        return self._of_rows.values(coefficients) + self._rest.values(coefficients[:, self._extras])
+
+    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = self._of_rows.values_and_gradients(coefficients)
+        rest, slopes = self._rest.values_and_gradients(coefficients[:, self._extras])
+        gradients[:, self._extras] += slopes
+        return values + rest, gradients
 
 
 def choose_likelihood(
@@ -84,9 +108,10 @@ def _explained() -> Iterator[None]:
 def _on_gpu(design: np.ndarray, rows: PackedRows, on_cpu: Likelihood) -> Likelihood:
     """Checked by one batch on both, at coefficients that keep the linear predictor moderate."""
     sizes = np.maximum(design.max(axis=0), -design.min(axis=0)) * design.shape[1]
+    sizes = np.append(sizes, np.ones(rows.likelihood.extras))
     trial = np.random.default_rng(0).uniform(0.1, 1, (16, len(sizes))) / np.where(sizes, sizes, 1)
     try:
-        on_gpu = CudaLikelihood(design, rows)
+        on_gpu = _whole(CudaLikelihood(design, rows), rows)
         found = on_gpu.values(trial), *on_gpu.values_and_gradients(trial)
     except NoGpuError:
         raise

@@ -1,16 +1,18 @@
 // The GLM likelihood and its gradient for many particles, in float64.
 //
-// Compiled for one ROW likelihood and one WIDTH of design. A thread takes one particle and one chunk
-// of rows, and writes its own partial sums. Neighbouring threads take neighbouring particles, so a
-// row is fetched once for a whole block. Threads never talk, so the source also runs on a host.
+// Compiled for one ROW likelihood and one WIDTH of design. A thread takes one particle and one
+// chunk of rows, and writes its own partial sums. Neighbouring threads take neighbouring particles,
+// so a row is fetched once for a whole block. Threads never talk, so it also runs on a host.
 
-struct Row { double value, slope; };
+#define SIZE (WIDTH + EXTRAS)
 
-// The family's own source follows this one, and defines it.
-__device__ inline Row ROW(double eta, double first, double second);
+// A row's log likelihood, and its slopes in eta and in each of the family's EXTRAS.
+struct Row { double value, slope, extra_slopes[EXTRAS ? EXTRAS : 1]; };
 
-// `coefficients` is (WIDTH, particles), `values` is (chunks, particles), and `gradients` is
-// (chunks, WIDTH, particles). A thread keeps its coefficients and gradient in registers.
+// FAMILY
+
+// `coefficients` is (SIZE, particles), `values` is (chunks, particles), and `gradients` is
+// (chunks, SIZE, particles). A thread keeps its coefficients and gradient in registers.
 template <bool with_gradient>
 __device__ inline void fused(
     const double* __restrict__ design, const double* __restrict__ shift,
@@ -20,9 +22,9 @@ __device__ inline void fused(
 ) {
     long long particle = (long long)blockIdx.y * blockDim.x + threadIdx.x, chunk = blockIdx.x;
     if (particle >= particles) return;
-    double own[WIDTH], gradient[WIDTH], total = 0;
+    double own[SIZE], gradient[SIZE], total = 0;
 #pragma unroll
-    for (int column = 0; column < WIDTH; column++) {
+    for (int column = 0; column < SIZE; column++) {
         own[column] = coefficients[column * particles + particle];
         gradient[column] = 0;
     }
@@ -31,19 +33,22 @@ __device__ inline void fused(
         double eta = shift[at];
 #pragma unroll
         for (int column = 0; column < WIDTH; column++) eta += entries[column] * own[column];
-        Row row = ROW(eta, first[at], second[at]);
+        Row row = ROW(eta, first[at], second[at], (own + WIDTH));
         total += row.value;
         if (with_gradient) {
 #pragma unroll
             for (int column = 0; column < WIDTH; column++)
                 gradient[column] += entries[column] * row.slope;
+#pragma unroll
+            for (int extra = 0; extra < EXTRAS; extra++)
+                gradient[WIDTH + extra] += row.extra_slopes[extra];
         }
     }
     values[chunk * particles + particle] = total;
     if (with_gradient) {
 #pragma unroll
-        for (int column = 0; column < WIDTH; column++)
-            gradients[(chunk * WIDTH + column) * particles + particle] = gradient[column];
+        for (int column = 0; column < SIZE; column++)
+            gradients[(chunk * SIZE + column) * particles + particle] = gradient[column];
     }
 }
 
@@ -61,16 +66,21 @@ extern "C" __global__ void fused_gradients(ARGUMENTS) { fused<true>(PASSED); }
 // For designs too wide for registers: `eta` (rows, particles) comes from a matrix product, and
 // is overwritten with the slopes.
 extern "C" __global__ void from_predictors(
-    double* eta, const double* shift, const double* first, const double* second, double* values,
+    double* eta, const double* shift, const double* first, const double* second,
+    const double* extras, double* values, double* extra_slopes,
     long long rows, long long chunk_rows, long long particles
 ) {
     long long particle = (long long)blockIdx.y * blockDim.x + threadIdx.x, chunk = blockIdx.x;
     if (particle >= particles) return;
-    double total = 0;
+    double own[EXTRAS + 1], gradient[EXTRAS + 1] = {}, total = 0;
+    for (int extra = 0; extra < EXTRAS; extra++) own[extra] = extras[extra * particles + particle];
     for (long long at = chunk * chunk_rows; at < rows && at < (chunk + 1) * chunk_rows; at++) {
-        Row row = ROW(eta[at * particles + particle] + shift[at], first[at], second[at]);
+        Row row = ROW(eta[at * particles + particle] + shift[at], first[at], second[at], own);
         total += row.value;
         eta[at * particles + particle] = row.slope;
+        for (int extra = 0; extra < EXTRAS; extra++) gradient[extra] += row.extra_slopes[extra];
     }
+    for (int extra = 0; extra < EXTRAS; extra++)
+        extra_slopes[(chunk * EXTRAS + extra) * particles + particle] = gradient[extra];
     values[chunk * particles + particle] = total;
 }

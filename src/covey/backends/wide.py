@@ -28,10 +28,14 @@ class WideLikelihood(BatchedLikelihood):
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray | None]:
             block, particles = piece
-            eta = self._design[block] @ padded[particles].T
-            values = np.zeros(eta.shape[1])
-            loop(eta.ravel(), rows.shift[block], rows.first[block], rows.second[block], values)
-            return values, eta.T @ self._design[block] if with_gradient else None
+            own, extras = np.split(padded[particles].T, [self._design.shape[1]])
+            eta, extras = self._design[block] @ own, extras.copy()
+            values, extra_slopes = np.zeros(eta.shape[1]), np.zeros(extras.shape)
+            response = rows.shift[block], rows.first[block], rows.second[block]
+            loop(eta.ravel(), *response, extras, values, extra_slopes)
+            if not with_gradient:
+                return values, None
+            return values, np.hstack([eta.T @ self._design[block], extra_slopes.T])
 
         groups = slices(len(padded), _PARTICLES_PER_TASK)
         blocks = slices(len(self._design), _ROWS_PER_TASK)

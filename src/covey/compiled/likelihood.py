@@ -7,8 +7,8 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import compile_loop, inlined
-from covey.compiled.rows import RowLikelihood
-from covey.compiled.simd import WIDTH, fill, load, load_one, store
+from covey.compiled.rows import Row, RowLikelihood
+from covey.compiled.simd import WIDTH, fill, load, load_one, load_several, store
 
 # Few enough rows that the product of their factors stays in range, and the tile in cache.
 TILE_ROWS = 48
@@ -68,15 +68,23 @@ def _add_coded_transposed_product(
             store(out, place, load(out, place) + vector * values[row, entry])
 
 
+@inlined
+def add_extra_slopes(found: Row, slopes: np.ndarray, start: int, stride: int) -> None:
+    for extra in range(len(found) - 3):
+        place = start + extra * stride
+        store(slopes, place, load(slopes, place) + found[3 + extra])
+
+
 @functools.cache
 def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Callable[..., None]:
     """The loop for one kind of row, compiled when it is first called.
 
     It takes a `DesignMatrix`'s three arrays, each row's shift of the linear predictor and two
     response numbers, and the coefficients `for_loops` of blocks of WIDTH particles (blocks,
-    any * WIDTH). It adds to `totals` (blocks, WIDTH) and, if asked for, their `gradients`.
+    any * WIDTH), which end with any extras. It adds to `totals` (blocks, WIDTH) and, if asked for,
+    their `gradients`.
     """
-    row_likelihood, factor_sign = kind.function, kind.factor_sign
+    row_likelihood, factor_sign, extras = kind.function, kind.factor_sign, kind.extras
 
     def loop(
         design: np.ndarray,
@@ -90,7 +98,7 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Ca
         gradients: np.ndarray,
         tile: np.ndarray,
     ) -> None:
-        width = design.shape[1]
+        width, first_extra = design.shape[1], coefficients.shape[1] - extras * WIDTH
         for top in range(0, len(shift), TILE_ROWS):
             rows = min(TILE_ROWS, len(shift) - top)
             part = slice(top, top + rows)
@@ -102,15 +110,16 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Ca
                 if coded:
                     _add_coded_product(codes[part], values[part], width, own, tile)
                 total, product = fill(0.0), fill(1.0)
+                parameters = load_several(own, first_extra, WIDTH, extras)
                 for row in range(rows):
-                    value, factor, slope = row_likelihood(
-                        load(tile, row * WIDTH),
-                        load_one(first, top + row),
-                        load_one(second, top + row),
+                    eta, at = load(tile, row * WIDTH), top + row
+                    found = row_likelihood(
+                        eta, load_one(first, at), load_one(second, at), *parameters
                     )
-                    total, product = total + value, product * factor
+                    total, product = total + found[0], product * found[1]
                     if with_gradient:
-                        store(tile, row * WIDTH, slope)
+                        store(tile, row * WIDTH, found[2])
+                        add_extra_slopes(found, gradients, block * len(own) + first_extra, WIDTH)
                 if factor_sign:
                     total = total + factor_sign * maths.log(product)
                 store(totals, block * WIDTH, load(totals, block * WIDTH) + total)

@@ -14,15 +14,17 @@ Row = tuple[Vector, ...]
 
 @dataclass(frozen=True)
 class RowLikelihood:
-    """`function(eta, first, second)` is inlined, and returns `(value, factor, slope)`.
+    """`function(eta, first, second, *extras)` is inlined, and returns `(value, factor, *slopes)`.
 
     The log likelihood, up to a constant, is `value + factor_sign * log(factor)`: factors are
-    multiplied over many rows, so that one log serves them all. `slope` is its derivative in `eta`.
-    The CUDA twin has the same name, in the .cu file beside the function's own.
+    multiplied over many rows, so that one log serves them all. `slopes` are its derivatives in
+    `eta` and in each of the `extras`, which are the logs of the family's parameters; a family with
+    a `Dispersion` has none. The CUDA twin has the same name, in the .cu file beside the function's.
     """
 
     function: Any
     factor_sign: float = 0.0
+    extras: int = 0
 
     @property
     def name(self) -> str:
@@ -35,12 +37,16 @@ class RowLikelihood:
 
 @dataclass(frozen=True)
 class PackedRows:
-    """Each row's `likelihood` gets `design @ beta + shift`, `first` and `second`."""
+    """Each row's `likelihood` gets `design @ beta + shift`, `first` and `second`.
+
+    Terms that hold no eta may be summed apart, in the fewer rows of a `normaliser`.
+    """
 
     likelihood: RowLikelihood
     shift: np.ndarray
     first: np.ndarray
     second: np.ndarray
+    normaliser: "PackedRows | None" = None
 
     @classmethod
     def of(

@@ -92,6 +92,21 @@ def load(typing: Any, array: Any, start: Any) -> Any:
     return vector_type(array, types.intp), lower
 
 
+@intrinsic(prefer_literal=True)
+def load_several(typing: Any, array: Any, start: Any, stride: Any, count: Any) -> Any:
+    """A tuple of `count` vectors, `stride` apart. The count must be known when compiling."""
+    kind = types.Tuple([vector_type] * count.literal_value)
+
+    def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        address, vectors = _address(context, builder, signature, operands), []
+        for _ in kind:
+            vectors.append(builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=8))
+            address = builder.gep(address, [operands[2]])
+        return context.make_tuple(builder, kind, vectors)
+
+    return kind(array, types.intp, types.intp, count), lower
+
+
 @intrinsic
 def load_one(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]` of a flat float64 array, in every lane."""

@@ -36,6 +36,8 @@ class Family(abc.ABC):
     links: ClassVar[tuple[str, ...]]
     # Those besides the coefficients. Methods get their values as `extras`, in this order.
     parameters: ClassVar[tuple[Parameter, ...]] = ()
+    # For the printout, where the name leaves it in doubt.
+    variance: ClassVar[str | None] = None
     is_discrete: ClassVar[bool] = False
     is_positive: ClassVar[bool] = False
     counts_successes: ClassVar[bool] = False
@@ -96,8 +98,8 @@ class Family(abc.ABC):
         """The compiled likelihood of a row, and the numbers that it reads."""
 
     @abc.abstractmethod
-    def derivatives(self, outcome: "Outcome", eta: np.ndarray) -> Pair:
-        """The compiled row's slope and downward curvature in `eta`.
+    def derivatives(self, outcome: "Outcome", eta: np.ndarray, *extras: Any) -> Pair:
+        """The compiled row's slope and downward curvature in `eta`, at the extras that it takes.
 
         Where the likelihood is not log-concave, the curvature is its expectation.
         """
@@ -139,8 +141,8 @@ class Outcome:
     def trials_or_ones(self) -> np.ndarray:
         return np.ones(len(self.y)) if self.trials is None else self.trials
 
-    def derivatives(self, eta: np.ndarray) -> Pair:
-        return self.family.derivatives(self, eta)
+    def derivatives(self, eta: np.ndarray, *extras: Any) -> Pair:
+        return self.family.derivatives(self, eta, *extras)
 
     def log_rate(self, total: float) -> float:
         """The constant that, under a log link, makes the means add up to `total`."""

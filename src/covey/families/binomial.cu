@@ -28,3 +28,14 @@ __device__ inline Row logit_binary(double eta, double a, double) { return binary
 __device__ inline Row probit_binary(double eta, double a, double) { return binary<probit>(eta, a); }
 __device__ inline Row logit_counts(double eta, double a, double b) { return counts<logit>(eta, a, b); }
 __device__ inline Row probit_counts(double eta, double a, double b) { return counts<probit>(eta, a, b); }
+
+__device__ inline Row cloglog_counts(double eta, double wins, double losses) {
+    double hazard = exp(fmin(fmax(eta, -708.0), 708.0)), rate = -expm1(-hazard);
+    double factor = eta < 0 ? rate / hazard : rate;
+    double value = wins * ((eta >= 0 ? 0 : eta) + log(factor)) - losses * hazard;
+    return {value, wins * (hazard * (1 - rate) / rate) - losses * hazard};
+}
+
+__device__ inline Row cloglog_binary(double eta, double sign, double) {
+    return cloglog_counts(eta, sign > 0, sign < 0);
+}

@@ -18,15 +18,18 @@ from covey.families.base import Family, Outcome, Pair, log_choose
 from covey.families.response import Response
 
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+# Just over the largest third derivative of a success's log probability.
+_CLOGLOG_PEAK = 0.43
 
 
 def binomial(link: str = "logit") -> Family:
-    """Binary outcomes or `cbind(successes, failures)`, with the "logit" or "probit" link."""
+    """Binary outcomes or `cbind(successes, failures)`, with a choice of three links."""
     return _BY_LINK[check_choice("The binomial family's link", link, Binomial.links)](link)
 
 
 class Binomial(Family):
-    name, links, is_discrete, counts_successes = "binomial", ("logit", "probit"), True, True
+    name, links = "binomial", ("logit", "probit", "cloglog")
+    is_discrete = counts_successes = True
     # A 0/1 row gets its sign, and a row of counts its successes and failures.
     binary_row: ClassVar[RowLikelihood]
     counts_row: ClassVar[RowLikelihood]
@@ -107,7 +110,7 @@ class Logit(Binomial):
     def log_rates(self, eta: np.ndarray) -> Pair:
         return special.log_expit(eta), special.log_expit(-eta)
 
-    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         odds, trials = np.exp(-np.abs(eta)), _trials(outcome)
         likelier = 1 / (1 + odds)
         rarer = odds * likelier
@@ -164,7 +167,7 @@ class Probit(Binomial):
     def log_rates(self, eta: np.ndarray) -> Pair:
         return special.log_ndtr(eta), special.log_ndtr(-eta)
 
-    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         y = outcome.y
         if outcome.trials is None:
             slope, curvature = _probit_derivatives((sign := 2 * y - 1) * eta)
@@ -192,4 +195,52 @@ def _probit_bound(least_margin: np.ndarray) -> np.ndarray:
     return bound
 
 
-_BY_LINK: dict[str, Any] = {"logit": Logit, "probit": Probit}
+@inlined
+def _cloglog_success(eta: Vector) -> Row:
+    """Also the hazard. A small rate is split into that and a factor near 1, to stay in range."""
+    hazard = maths.exp(eta)
+    rate = 0.0 - maths.expm1(0.0 - hazard)
+    factor = if_less(0.0, eta, rate, rate / hazard)
+    return if_less(0.0, eta, 0.0, eta), factor, hazard * (1.0 - rate) / rate, hazard
+
+
+@inlined
+def cloglog_binary(eta: Vector, sign: Vector, unused: Vector) -> Row:
+    value, factor, slope, hazard = _cloglog_success(eta)
+    value, slope = if_less(sign, 0.0, 0.0 - hazard, value), if_less(sign, 0.0, 0.0 - hazard, slope)
+    return value, if_less(sign, 0.0, 1.0, factor), slope
+
+
+@inlined
+def cloglog_counts(eta: Vector, successes: Vector, failures: Vector) -> Row:
+    value, factor, slope, hazard = _cloglog_success(eta)
+    value = successes * (value + maths.log(factor)) - failures * hazard
+    return value, fill(1.0), successes * slope - failures * hazard
+
+
+class Cloglog(Binomial):
+    binary_row, counts_row = RowLikelihood(cloglog_binary, 1.0), RowLikelihood(cloglog_counts)
+
+    def log_rates(self, eta: np.ndarray) -> Pair:
+        hazard = np.exp(np.clip(eta, -700, 700))
+        return np.log(-np.expm1(-hazard)) + np.minimum(eta + 700, 0), -hazard
+
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
+        hazard, y = np.exp(np.clip(eta, -700, 300)), outcome.y
+        slope, of_failures = 1 / special.exprel(hazard), (_trials(outcome) - y) * hazard
+        # In a series where the hazard is so small that the exact terms cancel.
+        excess = np.where(hazard < 1e-4, hazard * (0.5 + hazard / 12), slope + hazard - 1)
+        return y * slope - of_failures, y * slope * excess + of_failures
+
+    def third_derivative_bound(
+        self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
+    ) -> np.ndarray:
+        least, most = np.exp(np.minimum(eta - reach, 6)), np.exp(np.minimum(eta + reach, 300))
+        of_success = np.where(least > 5, least**3 * np.exp(-least), most / 2)
+        return (
+            outcome.y * np.minimum(of_success, _CLOGLOG_PEAK)
+            + (_trials(outcome) - outcome.y) * most
+        )
+
+
+_BY_LINK: dict[str, Any] = {"logit": Logit, "probit": Probit, "cloglog": Cloglog}

@@ -60,7 +60,7 @@ class Gamma(Family):
     def rows(self, outcome: Outcome) -> PackedRows:
         return PackedRows.of(RowLikelihood(gamma_log), outcome.shift - np.log(outcome.y), outcome.y)
 
-    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         ratio = np.exp(np.minimum(np.log(outcome.y) - eta, 300))
         return ratio - 1, ratio
 

@@ -68,7 +68,7 @@ class Gaussian(Family):
         shift = outcome.shift - outcome.y if self.is_linear else outcome.shift
         return PackedRows.of(RowLikelihood(_ROWS[self.link]), shift, outcome.y)
 
-    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         if self.is_linear:
             return outcome.y - eta, np.ones_like(eta)
         mean = np.exp(np.minimum(eta, 300)) if self.link == "log" else 1 / eta

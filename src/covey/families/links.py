@@ -24,7 +24,16 @@ class Link:
     has_pole: bool = False
 
 
+def _cloglog(mean: np.ndarray) -> np.ndarray:
+    return np.log(-np.log1p(-mean))
+
+
+def _inverse_cloglog(eta: np.ndarray) -> np.ndarray:
+    return -np.expm1(-np.exp(np.minimum(eta, 300)))
+
+
 LINKS = {
+    "cloglog": Link(_cloglog, _inverse_cloglog, "log hazard", 2.0, gives_ratios=True),
     "identity": Link(np.asarray, np.positive),
     "inverse": Link(np.reciprocal, np.reciprocal, has_pole=True),
     "log": Link(np.log, np.exp, "log mean", 2.0, gives_ratios=True),

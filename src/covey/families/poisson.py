@@ -21,6 +21,15 @@ def poisson(link: str = "log") -> Family:
     return Poisson(link)
 
 
+def counts_of(response: Response, family: str) -> np.ndarray:
+    advice = " For a rate, model the count with offset(log(exposure))."
+    return response.whole(family, response.numbers(family), "counts", advice)
+
+
+def poisson_draws(rng: np.random.Generator, means: np.ndarray) -> np.ndarray:
+    return np.where(means < _LARGEST_MEAN, rng.poisson(np.fmin(means, _LARGEST_MEAN)), means)
+
+
 @inlined
 def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
     """`gap` is eta - log(at_least_one): centred so, counts in the billions do not cancel."""
@@ -32,9 +41,7 @@ class Poisson(Family):
     name, links, is_discrete = "poisson", ("log",), True
 
     def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
-        advice = " For a rate, model the count with offset(log(exposure))."
-        counts = response.whole(self.name, response.numbers(self.name), "counts", advice)
-        return Outcome(self, counts, None, offset)
+        return Outcome(self, counts_of(response, self.name), None, offset)
 
     def observations(self, outcome: Outcome) -> float:
         return max(len(outcome.y), outcome.y.sum())
@@ -47,7 +54,7 @@ class Poisson(Family):
         shift = outcome.shift - np.log(at_least_one)
         return PackedRows.of(RowLikelihood(poisson_log), shift, outcome.y, at_least_one)
 
-    def derivatives(self, outcome: Outcome, eta: np.ndarray) -> Pair:
+    def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         mean = np.exp(np.minimum(eta, 300))
         return outcome.y - mean, mean
 
@@ -57,8 +64,7 @@ class Poisson(Family):
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:
-        mean = np.exp(eta)
-        return np.where(mean < _LARGEST_MEAN, rng.poisson(np.minimum(mean, _LARGEST_MEAN)), mean)
+        return poisson_draws(rng, np.exp(eta))
 
     def third_derivative_bound(
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray

@@ -7,9 +7,10 @@ from covey.families.base import Family
 from covey.families.binomial import binomial
 from covey.families.gamma import gamma
 from covey.families.gaussian import gaussian
+from covey.families.negative_binomial import negative_binomial
 from covey.families.poisson import poisson
 
-FAMILIES = {make.__name__: make for make in (binomial, poisson, gaussian, gamma)}
+FAMILIES = {make.__name__: make for make in (binomial, poisson, negative_binomial, gaussian, gamma)}
 
 
 def as_family(family: Any) -> Family:

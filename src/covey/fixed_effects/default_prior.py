@@ -105,7 +105,7 @@ def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, 
         last, mode = mode, search.first_mode() if mode is None else search.under_new_prior(mode)
         if last is not None and mode.centre is last.centre:
             break
-        new_shares = _unsaturated_shares(outcome, model.matrix.times(mode.centre))
+        new_shares = _unsaturated_shares(outcome, model.matrix.times(mode.centre), mode.extras)
         if len(shares) > 1 or len(new_shares) > 1:
             unit, spread = form.weighted(leverages * new_shares)
         variance = np.square(spread @ mode.centre).sum() / max(rank - 1, 1)
@@ -117,10 +117,10 @@ def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, 
     return model.with_prior(prior), mode
 
 
-def _unsaturated_shares(outcome: Outcome, eta: np.ndarray) -> np.ndarray:
+def _unsaturated_shares(outcome: Outcome, eta: np.ndarray, extras: np.ndarray) -> np.ndarray:
     """A dose at which everyone dies says nothing of the slope, so it must not set its unit."""
     if np.ptp(eta) > _SATURATED:
-        information = outcome.derivatives(eta + outcome.shift)[1] + 1e-300
+        information = outcome.derivatives(eta + outcome.shift, *np.exp(extras))[1] + 1e-300
         distances = np.abs(eta - information @ eta / information.sum())
         if distances.max() > _SATURATED:
             return np.square(_SATURATED / np.maximum(distances, _SATURATED))

@@ -41,6 +41,15 @@ class Glm:
             return None
         return Scale(family.parameters[0], family.dispersion, len(self.matrix), *self.scale_priors)
 
+    @property
+    def first_extras(self) -> np.ndarray:
+        """Where the search for the mode starts them: at the middle of their priors."""
+        pairs = zip(self.outcome.family.parameters, self.scale_priors, strict=False)
+        logs = [
+            own.power * np.log(prior.scale(np.array(prior.axis_centre))) for own, prior in pairs
+        ]
+        return np.array(logs[: self.rows.likelihood.extras])
+
     @functools.cached_property
     def rows(self) -> PackedRows:
         return self.outcome.family.rows(self.outcome)

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from covey.backends.cpu import CpuLikelihood
-from covey.backends.dispatch import Likelihood
+from covey.backends.dispatch import Likelihood, cpu_likelihood
 from covey.families.base import Outcome
+from covey.fixed_effects.extras import with_marginal
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.linalg.design_matrix import Whitening
 from covey.linalg.qr import upper_factor
 from covey.runtime.workers import Workers
 
-Derivatives = Callable[[Outcome, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
 
 _MOST_STEPS = 100
 # In squared sds, the length of a step after which the mode is near enough.
@@ -48,11 +48,12 @@ class ModeSearch:
         self, centres: np.ndarray, basis: np.ndarray, from_the_data: bool = False
     ) -> Laplace:
         """The scale starts where the user says, unless it is wanted `from_the_data`."""
-        fits, scale = self.likelihood.values(centres), self.model.scale
+        extras, scale = self.model.first_extras, self.model.scale
+        fits = self._fits(centres, extras)
         values = fits if scale is None else scale.rows / -2 * np.log(-fits)
         best = int(np.nanargmax(np.fmax(values + self.model.prior.log_density(centres), -np.inf)))
         ones = np.ones(len(basis))
-        found = Laplace(centres[best], basis, ones, 0 * ones, 0 * ones, fits[best])
+        found = Laplace(centres[best], basis, ones, 0 * ones, 0 * ones, fits[best], extras=extras)
         if scale is not None and scale.prior.start is not None and not from_the_data:
             return replace(found, scale=scale.prior.start)
         return self._with_scale(found)
@@ -71,21 +72,26 @@ class ModeSearch:
             return self.mode(self.starting_point())
         chosen = np.sort(np.random.default_rng(0).integers(rows, size=few))
         part = replace(model, matrix=model.matrix[chosen], outcome=model.outcome[chosen])
-        search = ModeSearch(part, CpuLikelihood(part.matrix, part.rows, self.workers), self.workers)
+        search = ModeSearch(
+            part, cpu_likelihood(part.matrix, part.rows, self.workers), self.workers
+        )
         return self.mode(search.mode(search.starting_point()))
 
-    def mode(self, start: Laplace) -> Laplace:
+    def mode(self, start: Laplace, holds_extras: bool = False) -> Laplace:
         found = start
         for _ in range(_MOST_STEPS):
-            before = found.scale
             found, arrived = self._line_search(*self._expand(found, Outcome.derivatives))
-            if self.model.scale is not None:
-                found = self._with_slope(self._with_scale(self._diagonalised(found)))
+            change = 0.0
+            if self.model.scale_priors and not holds_extras:
+                before = self._diagonalised(found)
+                found = self._with_slope(self._with_extras(self._with_scale(before)))
+                change = abs(found.scale / before.scale - 1)
+                # An extra also shifts the balance among the rows.
+                change += 2 * np.abs(found.extras - before.extras).sum()
             # A new scale moves the mode by shifting the balance between the data and the prior.
-            pull = 0.1 + np.linalg.norm(found.prior_slope)
-            if arrived and abs(found.scale / before - 1) * pull < 0.02:
+            if arrived and change * (0.1 + np.linalg.norm(found.prior_slope)) < 0.02:
                 break
-        return self._diagonalised(found) if self.model.scale is None else found
+        return found if self.model.scale_priors else self._diagonalised(found)
 
     def under_new_prior(self, mode: Laplace) -> Laplace:
         """From the mode under another prior. If that is near enough, it takes no pass."""
@@ -115,12 +121,12 @@ class ModeSearch:
 
     def _sums(self, at: Laplace, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
         """The likelihood's slope and curvature in the basis."""
-        matrix, outcome = self.model.matrix, self.model.outcome
+        matrix, outcome, extras = self.model.matrix, self.model.outcome, np.exp(at.extras)
         whitening = Whitening(matrix, at.basis) if self._whiten_rows else None
 
         def of_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             block, own = matrix[rows], outcome[rows]
-            slopes, weights = derivatives(own, block.times(at.centre) + own.shift)
+            slopes, weights = derivatives(own, block.times(at.centre) + own.shift, *extras)
             block = whitening.rows(rows) if whitening else block
             return block.transposed_times(slopes), block.gram(weights)
 
@@ -147,7 +153,7 @@ class ModeSearch:
         """
         for shortening in (1.0, 1e-6, 1e-12):
             centres = at.coefficients(np.outer(shortening * _STEP_LENGTHS, step))
-            fits = self.likelihood.values(centres)
+            fits = self._fits(centres, at.extras)
             values = np.fmax(fits / at.scale**2 + self.model.prior.log_density(centres), -np.inf)
             best, square = int(values.argmax()), float(step @ step)
             if best or square < _CLOSE_ENOUGH:
@@ -176,17 +182,21 @@ class ModeSearch:
         scale = self.model.scale
         if scale is None:
             return at
-        grid = scale.grid(lambda value: at.fit / value**2 + at.log_volume(value), tolerance=0.03)
-        axis, axis_sd = grid.centre_and_spread()
+
+        def rest(value: np.ndarray) -> np.ndarray:
+            return at.fit / value**2 + at.log_volume((at.scale / value) ** 2)
+
+        axis, axis_sd = scale.grid(rest, tolerance=0.03).centre_and_spread()
         value = float(scale.prior.scale(np.array(axis)))
-        data_precision = at.data_precision * (at.scale / value) ** 2
-        total = at.prior_precision + data_precision
-        return replace(
-            at,
-            basis=at.basis / np.sqrt(total),
-            prior_precision=at.prior_precision / total,
-            data_precision=data_precision / total,
-            scale=value,
-            axis=axis,
-            axis_sd=axis_sd,
-        )
+        moved = at.reweighted((at.scale / value) ** 2)
+        return replace(moved, scale=value, axis=axis, axis_sd=axis_sd)
+
+    def _with_extras(self, at: Laplace) -> Laplace:
+        for number in range(len(at.extras)):
+            at = with_marginal(self.model, self.likelihood, at, number)
+        return at
+
+    def _fits(self, centres: np.ndarray, extras: np.ndarray) -> np.ndarray:
+        if len(extras):
+            centres = np.hstack([centres, np.tile(extras, (len(centres), 1))])
+        return self.likelihood.values(centres)

@@ -27,6 +27,7 @@ class Parameter:
     name: str
     scale: str
     power: float
+    may_lack_mean: bool = False
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Fit(Generic[State]):
 
     def __init__(self, record: Record[State], runtime: Runtime, trusted: bool = True) -> None:
         self._record, self._runtime, self._trusted = record, runtime, trusted
-        self._coefficient_names = record.names
+        self._coefficient_names, self._may_lack_mean = record.names, list[str]()
         self.seed, self.move = record.seed, record.move
         self.acceptance_rate = record.acceptance_rate
 
@@ -131,6 +131,9 @@ class Fit(Generic[State]):
         if exponentiate:
             self._check_ratios()
             values[is_coefficient] = ratio_values(draws[:, is_coefficient], level, tables)
+        for at, column in enumerate(columns):
+            if self._record.names[column] in self._may_lack_mean:
+                values[at] = ratio_values(np.log(draws[:, [at]]), level, tables)[0]
         if tables is not None:  # The others are positive, or have a spike at 0.
             others = draws[:, ~is_coefficient]
             values[~is_coefficient, 2:] = np.where(

@@ -55,6 +55,7 @@ class RegressionFit(Fit[State]):
         self._specification = given = record.specification
         self._coefficient_names = record.names[: given.coefficients]
         self.formula, self.family = given.formula, FAMILIES[given.family](given.link)
+        self._may_lack_mean = [own.name for own in self.family.parameters if own.may_lack_mean]
         self.n_imputations = len(record.tables)
         self.n_rows, self.n_dropped = len(given.columns) // self.n_imputations, given.n_dropped
         if model is not None:

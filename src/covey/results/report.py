@@ -81,7 +81,12 @@ def _row(name: str, values: pd.Series) -> list[str]:
     """Estimates are rounded at the second digit of their spread."""
     spread = (values["q97.5"] - values["q2.5"]) / (4 if values["sd"] >= 0 else 40)
     place = math.floor(math.log10(spread)) - 1 if 0 < spread < math.inf else -3
-    figures = [_figure(values[key], place) for key in ("mean", "sd", "q2.5", "q50", "q97.5")]
+    figures = []
+    for value in values[["mean", "sd", "q2.5", "q50", "q97.5"]]:
+        # Quantiles with no sd can span orders of magnitude, so each keeps two digits of its own.
+        has_own = math.isnan(values["sd"]) and 0 < value < math.inf
+        own = math.floor(math.log10(value)) - 1 if has_own else place
+        figures.append(_figure(value, min(place, own)))
     checks = [(values["ess"], ",.0f"), (values["r_hat"], ".3f")]
     checks += [(values["pip"], ".2f")] if "pip" in values else []
     return [name, *figures, *("" if math.isnan(value) else format(value, f) for value, f in checks)]

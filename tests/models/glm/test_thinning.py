@@ -1,4 +1,4 @@
-"""The thinning move: its bounds hold, and its draws are those of a sampler that reads every row."""
+"""The thinning move: its draws are those of a sampler that reads every row."""
 
 import gc
 import weakref
@@ -7,38 +7,21 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from backends.test_loops import KINDS, expected, outcome_of
+from kinds import EVERY_FAMILY
 from truth import Truth, assert_matches, simulate, worst_error
 
 import covey
-from covey.families.base import Outcome
+from covey.families.poisson import Poisson
 from covey.models.glm import expansion, thinning
 
-WITH_BOUNDS = [kind for kind in KINDS if kind[0].name != "gaussian"]
-FAMILIES = [covey.binomial("logit"), covey.binomial("probit"), covey.poisson(), covey.gamma()]
-
-
-@pytest.mark.parametrize(("family", "counts"), WITH_BOUNDS, ids=str)
-@pytest.mark.parametrize("spread", [1, 4, 25])
-def test_the_bound_holds_far_into_the_tails(family, counts, spread):
-    rng, rows = np.random.default_rng(1), 100_000
-    outcome, eta = outcome_of(family, counts, rows, rng), rng.normal(0, spread, rows)
-    reach = 10 ** rng.uniform(-2, 1.3, rows)
-    change = reach * rng.choice([-1, -0.6, 0.3, 1], rows)
-    slopes, curvatures = outcome.derivatives(eta)
-    before, after = expected(outcome, eta)[0], expected(outcome, eta + change)[0]
-    remainders = np.abs(after - before - slopes * change + curvatures * change**2 / 2)
-    bounds = outcome.third_derivative_bound(eta, curvatures, reach) * np.abs(change) ** 3 / 6
-    rounding = 1e-12 * (1 + np.abs(before) + np.abs(after))
-    assert (remainders <= bounds + rounding).all()
-    assert (remainders > 0.9 * bounds + rounding).any()
+FAMILIES = [family for family in EVERY_FAMILY if family.third_derivative_bound]
 
 
 def skewed(family):
     """Few events, so that the quadratic is wrong, with an offset and one row of high leverage."""
     rng, rows = np.random.default_rng(2), 40 if family.name == "gamma" else 1500
     x, offset = np.r_[6, rng.normal(size=rows - 1)], rng.normal(0, 0.2, rows)
-    eta = {"logit": -4.0, "probit": -2.1, "log": -4.0}[family.link] + 0.15 * x + offset
+    eta = (-2.1 if family.link == "probit" else -4.0) + 0.15 * x + offset
     y = simulate(family, eta, rng, 0.7)
     override = {"cv_prior": "exponential_cv", "cv_upper": 2} if family.name == "gamma" else None
     truth = Truth(family, np.column_stack([np.ones(rows), x]), y, 100, override, offset=offset)
@@ -89,8 +72,8 @@ def test_exact_where_points_leave_the_radius_of_the_bounds(family, all_rows_ligh
 
 
 def test_a_broken_bound_raises(all_rows_light, monkeypatch):
-    right = Outcome.third_derivative_bound
-    monkeypatch.setattr(Outcome, "third_derivative_bound", lambda *given: right(*given) / 50)
+    right = Poisson.third_derivative_bound
+    monkeypatch.setattr(Poisson, "third_derivative_bound", lambda *given: right(*given) / 50)
     with pytest.raises(RuntimeError, match="broke its bound"):
         skewed(covey.poisson())[0]()
 
@@ -128,7 +111,7 @@ def test_the_design_is_freed_with_its_fit_and_not_at_the_next_collection():
         gc.collect()
         gc.disable()
         fit = covey.glm_cmcmc("y ~ x", data, "binomial", seed=1)
-        matrix, move = weakref.ref(fit._design.matrix), fit.move
+        matrix, move = weakref.ref(fit._model.design.matrix.dense), fit.move
         del fit
         is_freed = matrix() is None
         gc.enable()

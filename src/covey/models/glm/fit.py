@@ -34,4 +34,6 @@ class GlmFit(RegressionFit[GlmState]):
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
         facts = self._facts() + [("", p.description) for p in self._record.state.scale_priors]
+        if self.family.variance:
+            facts.insert(1, ("Variance", self.family.variance))
         return f"Bayesian GLM: {self.family.name} family, {self.family.link} link", facts

@@ -20,7 +20,7 @@ from covey.models.glm.posterior import ScaledPosterior
 from covey.sampling.location_scale import LocationScale
 
 # In log mass: a region this far below the best mode is not worth a visit.
-_NEGLIGIBLE = 14.0
+NEGLIGIBLE = 14.0
 _MOST_ROW_DIRECTIONS = 6
 # A mode that costs this much log prior, or leaves this share of the squares, may have a rival.
 _STRAINED_PRIOR = 4.0
@@ -41,7 +41,7 @@ def find_modes(
     others = [
         _in_coordinates_of(best, mode)
         for mode, mass in zip(modes, masses, strict=True)
-        if mass > masses.max() - _NEGLIGIBLE
+        if mass > masses.max() - NEGLIGIBLE
     ]
     regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
     if search.model.outcome.family.has_plateau:
@@ -101,7 +101,7 @@ def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) 
     """Every mean near zero: the coefficients follow their prior, and sigma absorbs the data."""
     fit = -0.5 * float(np.square(search.model.outcome.y).sum())
     axis, axis_sd = scale.grid(lambda value: fit / value**2, tolerance=0.03).centre_and_spread()
-    if _scale_terms(scale, fit, axis, axis_sd) < best_mass - _NEGLIGIBLE:
+    if _scale_terms(scale, fit, axis, axis_sd) < best_mass - NEGLIGIBLE:
         return []
     sds = best.prior_precision**-0.5
     centre = best.prior_slope * sds**2
@@ -123,7 +123,7 @@ def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[_Region]:
     for row in np.argsort(depths)[:1000]:
         direction = model.matrix[row : row + 1].times(best.basis)[0] / sds[row]
         reach = float(np.square(direction) @ best.prior_precision) ** -0.5
-        if not depths[row] < _NEGLIGIBLE + math.log(reach) or len(taken) == _MOST_ROW_DIRECTIONS:
+        if not depths[row] < NEGLIGIBLE + math.log(reach) or len(taken) == _MOST_ROW_DIRECTIONS:
             break
         if (np.abs(taken @ direction) > 0.95).any():
             continue

@@ -10,6 +10,7 @@ from covey.families.base import Family
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
+from covey.models.glm.joint import joint_posterior
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
 from covey.models.glm.posterior import Posterior, ScaledPosterior
@@ -66,6 +67,8 @@ def plan(
         posterior = Posterior(likelihood, mode)
         if model.scale is not None:
             posterior, guesses = find_modes(search, model.scale, mode)
+        elif len(mode.extras):
+            posterior, guesses = joint_posterior(search, mode)
     warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
     if guesses:
         return posterior, warm_up.multimodal(guesses, "auto" if move == "thinning" else move)

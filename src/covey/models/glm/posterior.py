@@ -12,18 +12,23 @@ from covey.sampling.location_scale import LocationScale
 
 
 class Whitened:
-    """A likelihood as a function of the z of `Laplace`."""
+    """A likelihood as a function of the z of `Laplace`, followed by any extras."""
 
     def __init__(self, likelihood: Likelihood, laplace: Laplace) -> None:
-        self._likelihood, self._laplace = likelihood, laplace
+        self._likelihood, self._laplace, self._width = likelihood, laplace, len(laplace.centre)
         self.name, self.cost = likelihood.name, likelihood.cost + laplace.basis.size
 
     def values(self, z: np.ndarray) -> np.ndarray:
-        return self._likelihood.values(self._laplace.coefficients(z))
+        return self._likelihood.values(self._arguments(z))
 
     def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fits, slopes = self._likelihood.values_and_gradients(self._laplace.coefficients(z))
-        return fits, slopes @ self._laplace.basis
+        fits, slopes = self._likelihood.values_and_gradients(self._arguments(z))
+        slopes[:, : self._width] = slopes[:, : self._width] @ self._laplace.basis
+        return fits, slopes
+
+    def _arguments(self, z: np.ndarray) -> np.ndarray:
+        own = self._laplace.coefficients(z[:, : self._width])
+        return np.hstack([own, z[:, self._width :]]) if len(self._laplace.extras) else own
 
 
 class Posterior:
@@ -40,7 +45,9 @@ class Posterior:
 
     @property
     def directions(self) -> np.ndarray:
-        return self.laplace.basis
+        directions, width = np.eye(self.dimension), len(self.laplace.centre)
+        directions[:width, :width] = self.laplace.basis
+        return directions
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         return self.laplace.coefficients(points)
@@ -76,13 +83,6 @@ class ScaledPosterior(Posterior):
     def __init__(self, likelihood: Likelihood, laplace: Laplace, scale: Scale) -> None:
         super().__init__(likelihood, laplace)
         self.scale, self.dimension = scale, self.dimension + 1
-        self._data_slope = -laplace.prior_slope * (laplace.data_precision > 0)
-
-    @property
-    def directions(self) -> np.ndarray:
-        directions = np.eye(self.dimension)
-        directions[:-1, :-1] = self.laplace.basis
-        return directions
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         _, scale, z, _ = self._unpack(points)
@@ -114,20 +114,15 @@ class ScaledPosterior(Posterior):
         (axis, scale, z, sds), prior = self._unpack(points), self.scale.prior
         fits, slopes = self.likelihood.values_and_gradients(z)
         z_slopes = slopes / scale[:, None] ** 2 + self.prior_slope(z)
-        # How log sd and z itself change with the log of the scale.
-        pull = np.square(self.laplace.scale * sds / scale[:, None])
-        sd_growth = pull * self.laplace.data_precision
-        z_growth = sd_growth * (2 * z - sds * points[:, :-1]) - 2 * pull * self._data_slope
         scale_slopes = self.scale.rows * self.scale.dispersion.slope(scale) - 2 * fits / scale**2
-        scale_slopes += (sd_growth + z_growth * z_slopes).sum(axis=1)
+        ratio = np.square(self.laplace.scale / scale)
+        scale_slopes -= 2 * self.laplace.log_ratio_slope(ratio, points[:, :-1], z_slopes)
         axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
         gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
         return self._total(fits, axis, scale, z, sds), gradients
 
     def _conditional(self, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ratio = np.square(self.laplace.scale / scale)[:, None]
-        variances = 1 / (self.laplace.prior_precision + ratio * self.laplace.data_precision)
-        return (ratio - 1) * self._data_slope * variances, np.sqrt(variances)
+        return self.laplace.conditional(np.square(self.laplace.scale / scale))
 
     def _unpack(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         axis = self.laplace.axis + self.laplace.axis_sd * points[:, -1]
