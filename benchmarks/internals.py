@@ -9,12 +9,12 @@ import time
 
 import cases
 import numpy as np
-from covey.backends.rows import rows_of
 from measuring import machine, median_seconds, timed
 
 import covey
 from covey.backends.cpu import CpuLikelihood
 from covey.families.base import Outcome
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import working
 
 SMALL_DATA = (
@@ -38,7 +38,7 @@ def fused_loop():
         return median_seconds(lambda: [np.dot(rows, columns, out) for rows in tiles], 41)
 
     with working(1) as workers:
-        likelihood = CpuLikelihood(matrix, rows_of(outcome), workers)
+        likelihood = CpuLikelihood(DesignMatrix.of(matrix), case.family.rows(outcome), workers)
         fused = median_seconds(lambda: likelihood.values(particles), 41)
         product = min(bare(tile) for tile in (100, 200, 400, 1000, 24000))
     print(

@@ -40,18 +40,18 @@ def numpyro_run(data, z, fit):
     from scipy.spatial.distance import cdist
 
     numpyro.enable_x64()
-    jnp, prior, squares = jax.numpy, fit._options["kernel_prior"], cdist(z, z, "sqeuclidean")
+    jnp, prior, squares = jax.numpy, fit._record.state.prior, cdist(z, z, "sqeuclidean")
     x = np.column_stack([np.ones(len(z)), data.poverty, data.urban])
 
     def model():
         beta = numpyro.sample("beta", distributions.Normal(0, 10**0.5).expand([3]))
         variance = numpyro.sample("sigma2_h", distributions.InverseGamma(2.0, 1.0))
-        phi = numpyro.sample("phi", distributions.Uniform(prior["phi_lower"], prior["phi_upper"]))
+        phi = numpyro.sample("phi", distributions.Uniform(prior.phi_lower, prior.phi_upper))
         noise = numpyro.sample("noise", distributions.Normal().expand([len(z)]))
         root = jnp.linalg.cholesky(jnp.exp(-squares / phi**2) + 1e-9 * jnp.eye(len(z)))
         h = numpyro.deterministic("h", jnp.sqrt(variance) * root @ noise)
         trials, eta = (data.obese + data.healthy).to_numpy(), x @ beta + h
-        if mean := prior["nugget_sd_mean"]:
+        if mean := prior.nugget_sd_mean:
             sd = numpyro.sample("nugget_sd", distributions.Exponential(1 / mean))
             eta += sd * numpyro.sample("own", distributions.Normal().expand([len(z)]))
         numpyro.sample("y", distributions.Binomial(trials, logits=eta), obs=data.obese.to_numpy())

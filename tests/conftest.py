@@ -1,3 +1,6 @@
+import _thread
+import signal
+
 import matplotlib.pyplot as plt
 import pytest
 
@@ -8,3 +11,10 @@ plt.switch_backend("agg")
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture
+def ctrl_c():
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield _thread.interrupt_main
+    signal.signal(signal.SIGINT, earlier)

@@ -5,12 +5,18 @@ import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import covey
 from covey.backends.cuda import source_for
+from covey.families.base import Outcome
+from covey.families.registry import FAMILIES
 
 root = Path(__file__).resolve().parent.parent
 assert not Path(covey.__file__).is_relative_to(root / "src")
-assert "fused_values" in source_for("gamma_log", 2)
+for make in FAMILIES.values():
+    row = make().rows(Outcome(make(), np.ones(2))).likelihood
+    assert "fused_values" in source_for(row, 2)
 page = (root / "docs" / "quick-start.md").read_text(encoding="utf-8")
 with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})

@@ -7,14 +7,10 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from prior_twin import default_prior
 from scipy import special
+from simulated import FAMILIES, example
 from truth import Truth, simulate
 
 import covey
-
-FAMILIES = [
-    *(covey.binomial("logit"), covey.binomial("probit"), covey.poisson(), covey.gamma()),
-    *(covey.gaussian(link) for link in ("identity", "log", "inverse")),
-]
 
 
 def calendar():
@@ -41,13 +37,6 @@ def test_means_agree_with_least_squares(formula, data):
     squares = smf.ols(formula.replace("^", "**"), data).fit(method="qr")
     errors = (fit.coef() - squares.params) / squares.bse
     assert (errors.abs() < 0.1).all()
-
-
-def example(family, rows):
-    rng = np.random.default_rng(2)
-    x, flag = rng.uniform(-1, 1, rows), rng.random(rows) < 0.3
-    eta = 1 + 0.4 * x - 0.3 * flag
-    return pd.DataFrame({"y": simulate(family, eta, rng, 0.2), "x": x, "flag": flag * 1.0})
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)

@@ -1,5 +1,7 @@
 """The default prior is as the manual defines it, has its invariances, and stays with a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from prior_twin import default_prior
 from truth import simulate
 
 import covey
+from covey.families.links import LINKS
+from covey.results.prediction import rows_of
 
 COUNTS = [covey.binomial("logit"), covey.binomial("probit"), covey.poisson()]
 FAMILIES = [*COUNTS, covey.gamma(), covey.gaussian(), covey.gaussian("log")]
@@ -23,8 +27,9 @@ def plots(family, rows):
 
 
 def prior_of(fit):
-    inverse = np.linalg.inv(fit._prior.root)
-    return fit._prior.mean, inverse @ inverse.T
+    prior = fit._specification.prior
+    inverse = np.linalg.inv(prior.root)
+    return prior.mean, inverse @ inverse.T
 
 
 def assert_same_normal(ours, theirs, tolerance):
@@ -93,7 +98,8 @@ def test_respelling_a_model_leaves_the_prior_of_every_prediction(family, rows):
     def of_predictions(terms, changes):
         data = plots(family, rows).assign(**changes)
         fit = covey.glm_cmcmc(f"y ~ {terms}", data, family, it=2, seed=1)
-        new = fit._rows(plots(family, 60).assign(**changes)).matrix(slice(0, 60))
+        new = rows_of(fit._posterior, plots(family, 60).assign(**changes))
+        new = new.matrix(slice(0, 60)).toarray()
         mean, covariance = prior_of(fit)
         return new @ mean, new @ covariance @ new.T
 
@@ -140,7 +146,7 @@ def test_a_fit_is_saved_and_extended_under_its_own_prior(tmp_path, monkeypatch):
     data = {"x": [-3, -2, -1, 1, 2, 3], "y": [0, 0, 0, 1, 1, 1]}
     fit = covey.glm_cmcmc("y ~ x", data, "binomial", seed=1)
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr("covey.fixed_effects.default_prior._LEAST_SD", {"logit": 30.0})
+    monkeypatch.setitem(LINKS, "logit", replace(LINKS["logit"], least_sd=30.0))
     assert covey.glm_cmcmc("y ~ x", data, "binomial", seed=1).coef().x > 3 * fit.coef().x
     longer = covey.load(tmp_path / "fit.nc").extend(ess=12_000)
     added = longer.draws.x[len(fit.draws) :]

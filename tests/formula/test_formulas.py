@@ -2,31 +2,10 @@
 
 import formulaic
 import numpy as np
-import pandas as pd
 import pytest
+from designs import DATA, column, design
 
 import covey
-from covey.formula.design import build_design
-from covey.runtime.workers import working
-
-DATA = pd.DataFrame(
-    {
-        "y": [2.0, 3.5, 1.0, 6.0, 4.0, 2.5],
-        "x": [1, 2, 3, 4, 5, 7],
-        "z": [0.5, 0.1, 2.0, 1.5, 0.7, 3.0],
-        "g": list("abcabc"),
-        "h": list("uuuvvv"),
-    }
-)
-
-
-def design(formula, data=DATA):
-    with working() as workers:
-        return build_design(formula, data, workers, reserved=[])
-
-
-def column(formula, data=DATA):
-    return design(formula, data).matrix[:, -1].tolist()
 
 
 @pytest.mark.parametrize(
@@ -52,7 +31,7 @@ def column(formula, data=DATA):
 def test_the_matrix_and_its_names_are_formulaics(right):
     ours, theirs = design(f"y ~ {right}"), formulaic.model_matrix(right, DATA)
     assert ours.names == list(theirs.columns)
-    np.testing.assert_allclose(ours.matrix, theirs.to_numpy(float), atol=1e-14)
+    np.testing.assert_allclose(ours.matrix.toarray(), theirs.to_numpy(float), atol=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +82,7 @@ def test_an_interaction_is_one_factor_of_the_combinations_in_use():
     found = design("y ~ 0 + interaction(h, g, sep='/')", DATA.assign(g=list("abbbbc")))
     labels = [name.partition("[")[2] for name in found.names]
     assert labels == ["u/a]", "u/b]", "v/b]", "v/c]"]
-    np.testing.assert_array_equal(found.matrix, np.eye(4)[[0, 1, 1, 2, 2, 3]])
+    np.testing.assert_array_equal(found.matrix.toarray(), np.eye(4)[[0, 1, 1, 2, 2, 3]])
 
 
 @pytest.mark.parametrize("level", ["(0,5]", "a) none", "{", "`", "offset(", "this & that | other"])
@@ -120,7 +99,7 @@ def test_a_logical_that_r_and_python_code_differently_must_be_marked(right):
         design(f"y ~ {right.format('f')}", data)
     for ours, theirs in (("C(f)", "C(f)"), ("as.numeric(f)", "I(1 * f)")):
         np.testing.assert_array_equal(
-            design(f"y ~ {right.format(ours)}", data).matrix,
+            design(f"y ~ {right.format(ours)}", data).matrix.toarray(),
             formulaic.model_matrix(right.format(theirs), data),
         )
 
@@ -176,7 +155,7 @@ def test_offsets_add_up_and_have_no_coefficient():
 def test_awkward_column_names(name, term, label):
     found = design(f"y ~ {term}", {"y": [1, 2], name: [0, 1]})
     assert found.names == ["Intercept", label]
-    assert found.matrix[:, 1].tolist() == [0, 1]
+    assert found.matrix.toarray()[:, 1].tolist() == [0, 1]
 
 
 def test_a_column_may_be_named_like_a_function():

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from formula.test_formulas import column, design
+from designs import column, design
 
 import covey
 
@@ -73,7 +73,7 @@ def test_a_mark_for_missing_may_be_a_declared_level():
 def test_padding_changes_no_level_baseline_or_success(hold):
     data = {"y": [1, 2, 3, 4], "v": hold([" öst", "nord", "nord\t", "öst"])}
     found = design("y ~ v", data)
-    assert (found.names[1:], found.matrix[:, 1].tolist()) == (["v[T.öst]"], [1, 0, 0, 1])
+    assert (found.names[1:], found.matrix.toarray()[:, 1].tolist()) == (["v[T.öst]"], [1, 0, 0, 1])
     assert column("y ~ I(v == 'nord')", data) == [0, 1, 1, 0]
     assert design("v ~ 1", data).response.success == "v = 'öst'"
 

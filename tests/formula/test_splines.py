@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from formula.test_formulas import design
+from designs import design
 from scipy.interpolate import BSpline, CubicSpline
 
 import covey
@@ -44,7 +44,7 @@ def natural_splines(x, knots):
     ],
 )
 def test_bs_is_the_b_splines_but_the_first(term, definition):
-    found = design(f"y ~ {term}", DATA).matrix[:, 1:]
+    found = design(f"y ~ {term}", DATA).matrix.toarray()[:, 1:]
     np.testing.assert_allclose(found, b_splines(X, **definition)[:, 1:], atol=1e-10)
     coefficients, curve = on_grid(term)
     expected = coefficients[0] + b_splines(GRID, **definition)[:, 1:] @ coefficients[1:]
@@ -64,7 +64,7 @@ def test_bs_is_the_b_splines_but_the_first(term, definition):
     ],
 )
 def test_a_natural_spline_spans_the_natural_cubics_once(right, knots):
-    found, truth = design(f"y ~ {right}", DATA).matrix, natural_splines(X, knots)
+    found, truth = design(f"y ~ {right}", DATA).matrix.toarray(), natural_splines(X, knots)
     assert found.shape[1] == np.linalg.matrix_rank(found) == len(knots)
     change = np.linalg.lstsq(truth, found)[0]
     np.testing.assert_allclose(truth @ change, found, atol=1e-10)
@@ -75,23 +75,23 @@ def test_a_natural_spline_spans_the_natural_cubics_once(right, knots):
 @pytest.mark.parametrize("term", ["cr(x, df=4)", "cc(x, df=4)", "bs(x, df=4, intercept=TRUE)"])
 def test_a_basis_that_adds_up_to_one_drops_a_column_beside_an_intercept(term):
     alone, beside = (design(f"y ~ {first} + {term}", DATA) for first in "01")
-    np.testing.assert_allclose(alone.matrix.sum(axis=1), 1)
+    np.testing.assert_allclose(alone.matrix.toarray().sum(axis=1), 1)
     assert beside.names == ["Intercept", *alone.names[1:]]
-    np.testing.assert_array_equal(beside.matrix[:, 1:], alone.matrix[:, 1:])
-    by_group = design(f"y ~ g * {term}", DATA.assign(g=["a", "b"] * 30)).matrix
+    np.testing.assert_array_equal(beside.matrix.toarray()[:, 1:], alone.matrix.toarray()[:, 1:])
+    by_group = design(f"y ~ g * {term}", DATA.assign(g=["a", "b"] * 30)).matrix.toarray()
     assert by_group.shape[1] == np.linalg.matrix_rank(by_group) == 8
 
 
 @pytest.mark.parametrize("term", ["bs(x, df=7)", "ns(x, 5)"])
 def test_ties_at_the_boundary_leave_no_column_empty(term):
-    found = design(f"y ~ {term}", DATA.assign(x=np.maximum(X, np.median(X)))).matrix
+    found = design(f"y ~ {term}", DATA.assign(x=np.maximum(X, np.median(X)))).matrix.toarray()
     assert np.linalg.matrix_rank(found) == found.shape[1] > 3
 
 
 def test_raw_powers_are_numbered_by_their_exponents():
     found = design("y ~ 0 + poly(x, 3, raw=TRUE)", DATA)
     assert [name[-3:] for name in found.names] == ["[1]", "[2]", "[3]"]
-    np.testing.assert_allclose(found.matrix, X[:, None] ** [1, 2, 3])
+    np.testing.assert_allclose(found.matrix.toarray(), X[:, None] ** [1, 2, 3])
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_cut_has_rs_bands_and_labels(arguments, labels, bands):
     table = {"x": [0, 1, 2, 3, 4, 6], "y": [1, 3, 2, 5, 4, 7]}
     found = design(f"y ~ 0 + cut(x, {arguments})", table)
     assert [name.partition(")[")[2][:-1] for name in found.names] == labels
-    np.testing.assert_array_equal(found.matrix, np.eye(len(labels))[bands])
+    np.testing.assert_array_equal(found.matrix.toarray(), np.eye(len(labels))[bands])
 
 
 def test_a_band_can_be_the_baseline_and_new_rows_must_fall_in_one():

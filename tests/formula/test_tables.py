@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from formula.test_formulas import column, design
+from designs import column, design
 
 import covey
 
@@ -71,7 +71,7 @@ def test_rows_are_dropped_by_position_from_everything_with_one_warning():
         found = design("y ~ x + offset(t)", data)
     (warning,) = caught
     assert "3 of 5 rows for missing values in 'y' (1), 'x' (2), 't' (1)" in str(warning.message)
-    assert found.response.columns[0].tolist() == found.matrix[:, 1].tolist() == [1, 4]
+    assert found.response.columns[0].tolist() == found.matrix.toarray()[:, 1].tolist() == [1, 4]
     assert found.offset.tolist() == [5, 8]
     pd.testing.assert_frame_equal(data, before)
 
@@ -93,7 +93,7 @@ def test_rows_are_dropped_before_transforms(term):
 )
 def test_every_text_dtype_is_a_factor(dtype):
     found = design("y ~ g", {"y": Y, "g": pd.Series(["b", "a", "b", "a"], dtype=dtype)})
-    assert (found.names[1], found.matrix[:, 1].tolist()) == ("g[T.b]", [1, 0, 1, 0])
+    assert (found.names[1], found.matrix.toarray()[:, 1].tolist()) == ("g[T.b]", [1, 0, 1, 0])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_every_container_gives_the_same_design(kind):
         )
     assert found.names == clean.names
     assert found.names[2:5] == ["f", "g[T.mid]", "g[T.hi]"]
-    np.testing.assert_array_equal(found.matrix, clean.matrix)
+    np.testing.assert_array_equal(found.matrix.toarray(), clean.matrix.toarray())
 
 
 @pytest.mark.parametrize(("family", "y"), [("binomial", 0), ("binomial", 1), ("poisson", 0)])

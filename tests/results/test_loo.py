@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
+from simulated import FAMILIES, exposed_counts
+from truth import log_likelihood, simulate
 
 import covey
 from covey.results.pareto import smoothed
@@ -127,3 +129,49 @@ def test_compare_refuses_rows_that_it_cannot_pair(trees):
     with pytest.raises(ValueError, match=r"responses differ.*their order"):
         compared(trees.reset_index(), trees[::-1].reset_index())
     assert compared(repeated, repeated).diff_se.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=str)
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
+def test_loo_matches_refits(family):
+    rng = np.random.default_rng(3)
+    x = np.linspace(-1, 1, 16)
+    table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9)})
+    formula = "cbind(y, 9 - y) ~ x" if family.name == "binomial" else "y ~ x"
+    override = {"gaussian": {"sigma_upper": 1}}.get(family.name)
+    options = {"prior_var": 4, "prior_override": override, "seed": 1}
+    exact = []
+    for row in range(16):
+        draws = covey.glm_cmcmc(formula, table.drop(row), family, **options).draws
+        scale = draws.get("sigma2", 1 / draws.get("alpha", 1)) ** 0.5
+        logs = log_likelihood(family, draws.Intercept + draws.x * x[row], table.y[row], scale, 9)
+        exact.append(special.logsumexp(logs) - np.log(len(logs)))
+    loo = covey.glm_cmcmc(formula, table, family, ess=20_000, **options).loo()
+    np.testing.assert_allclose(loo.pointwise["elpd"], exact, atol=0.12)
+    assert 1 < loo.p_loo < 5
+
+
+def test_an_influential_row_is_named():
+    table = pd.DataFrame({"y": [1.0, 2, 1.5, 1.2, 1.8, 1.1, 1.6, 30]}, list("abcdefgh"))
+    with pytest.warns(covey.LooWarning, match="worst is row h"):
+        covey.glm_cmcmc("y ~ 1", table, seed=1).loo()
+
+
+def test_compare_ranks_fits_and_refuses_unlike_ones():
+    data = exposed_counts()
+    fit = covey.glm_cmcmc("y ~ x + g + C(k) + offset(log(t))", data, "poisson", seed=1)
+
+    def other(formula, table=data, family="poisson"):
+        return covey.glm_cmcmc(formula, table, family, seed=1)
+
+    table = covey.compare({"null": other("y ~ 1"), "full": fit})
+    assert table.index.tolist() == ["full", "null"]
+    assert table.elpd_diff["null"] == pytest.approx(table.elpd["null"] - fit.loo().elpd)
+    assert table.diff_se["full"] == 0 < table.diff_se["null"]
+    for unlike, message in (
+        (other("y ~ 1", data[1:]), "different rows"),
+        (other("2 * y ~ 1"), "responses differ"),
+        (other("y ~ 1", family="gaussian"), "densities"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            covey.compare({"a": fit, "b": unlike})

@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from fixed_effects.test_default_priors import FAMILIES, example
+from simulated import FAMILIES, example
 
 import covey
 

@@ -1,4 +1,4 @@
-"""Predictions, simulated outcomes and leave-one-out, on GLMs."""
+"""Predictions and simulated outcomes, on GLMs."""
 
 import tracemalloc
 
@@ -6,19 +6,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fixed_effects.test_default_priors import FAMILIES
-from scipy import special
-from truth import log_likelihood, simulate
+from simulated import FAMILIES, exposed_counts
+from truth import simulate
 
 import covey
 
 
 @pytest.fixture(scope="module")
 def data():
-    rng = np.random.default_rng(1)
-    frame = pd.DataFrame({"x": rng.uniform(1, 5, 80), "g": rng.choice(["a", "b", "7"], 80)})
-    frame = frame.assign(t=rng.uniform(1, 3, 80), k=rng.integers(1, 4, 80), n=30)
-    return frame.assign(y=rng.poisson(frame.t * np.exp(0.2 * frame.x))).set_axis(np.arange(80) * 2)
+    return exposed_counts()
 
 
 @pytest.fixture(scope="module")
@@ -159,56 +155,3 @@ def test_intervals_cover_at_their_stated_rate(family):
         outcomes.append((np.abs(ranks - 0.5) < 0.4).mean())
     for covered in (means, outcomes):
         assert abs(np.mean(covered) - 0.8) < 3.5 * np.std(covered) / 60**0.5
-
-
-@pytest.mark.parametrize("family", FAMILIES, ids=str)
-@pytest.mark.filterwarnings("ignore::covey.LooWarning")
-def test_loo_matches_refits(family):
-    rng = np.random.default_rng(3)
-    x = np.linspace(-1, 1, 16)
-    table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9)})
-    formula = "cbind(y, 9 - y) ~ x" if family.name == "binomial" else "y ~ x"
-    override = {"gaussian": {"sigma_upper": 1}}.get(family.name)
-    options = {"prior_var": 4, "prior_override": override, "seed": 1}
-    exact = []
-    for row in range(16):
-        draws = covey.glm_cmcmc(formula, table.drop(row), family, **options).draws
-        scale = draws.get("sigma2", 1 / draws.get("alpha", 1)) ** 0.5
-        logs = log_likelihood(family, draws.Intercept + draws.x * x[row], table.y[row], scale, 9)
-        exact.append(special.logsumexp(logs) - np.log(len(logs)))
-    loo = covey.glm_cmcmc(formula, table, family, ess=20_000, **options).loo()
-    np.testing.assert_allclose(loo.pointwise["elpd"], exact, atol=0.12)
-    assert 1 < loo.p_loo < 5
-
-
-def test_an_influential_row_is_named():
-    table = pd.DataFrame({"y": [1.0, 2, 1.5, 1.2, 1.8, 1.1, 1.6, 30]}, list("abcdefgh"))
-    with pytest.warns(covey.LooWarning, match="worst is row h"):
-        covey.glm_cmcmc("y ~ 1", table, seed=1).loo()
-
-
-def test_compare_ranks_fits_and_refuses_unlike_ones(fit, data):
-    def other(formula, table=data, family="poisson"):
-        return covey.glm_cmcmc(formula, table, family, seed=1)
-
-    table = covey.compare({"null": other("y ~ 1"), "full": fit})
-    assert table.index.tolist() == ["full", "null"]
-    assert table.elpd_diff["null"] == pytest.approx(table.elpd["null"] - fit.loo().elpd)
-    assert table.diff_se["full"] == 0 < table.diff_se["null"]
-    for unlike, message in (
-        (other("y ~ 1", data[1:]), "different rows"),
-        (other("2 * y ~ 1"), "responses differ"),
-        (other("y ~ 1", family="gaussian"), "densities"),
-    ):
-        with pytest.raises(ValueError, match=message):
-            covey.compare({"a": fit, "b": unlike})
-
-
-def test_ratios_and_levels_in_the_summary(fit, data):
-    summary = fit.summary(exponentiate=True, level=0.9)
-    assert list(summary)[2:5] == ["q5", "q50", "q95"]
-    assert summary.loc["x", "mean"] == pytest.approx(np.exp(fit.draws.x).mean())
-    with pytest.raises(ValueError, match="not log ratios"):
-        covey.glm_cmcmc("y ~ x", data).summary(exponentiate=True)
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        fit.summary(level=95)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from simulated import exposed_counts
 
 import covey
 
@@ -66,3 +67,15 @@ def test_a_ratio_past_float64_is_named_in_the_plot_and_spares_the_others():
     ]
     assert ax.lines[-1].get_xdata()[1] == pytest.approx(np.exp(fit.draws.noise.median()))
     assert len(tick_labels(ax.xaxis)) > 1
+
+
+def test_ratios_and_levels_in_the_summary():
+    data = exposed_counts()
+    fit = covey.glm_cmcmc("y ~ x + g + C(k) + offset(log(t))", data, "poisson", seed=1)
+    summary = fit.summary(exponentiate=True, level=0.9)
+    assert list(summary)[2:5] == ["q5", "q50", "q95"]
+    assert summary.loc["x", "mean"] == pytest.approx(np.exp(fit.draws.x).mean())
+    with pytest.raises(ValueError, match="not log ratios"):
+        covey.glm_cmcmc("y ~ x", data).summary(exponentiate=True)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        fit.summary(level=95)

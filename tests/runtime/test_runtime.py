@@ -1,27 +1,22 @@
-"""How a fit uses the machine: threads, progress, BLAS, Ctrl-C and the cache of compiled loops."""
+"""How a fit uses the machine: threads, progress, BLAS and Ctrl-C."""
 
-import _thread
-import contextlib
 import pickle
-import signal
-import struct
 import threading
 from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
-from numba.core import event
+from interrupts import PATIENCE, LongCall
+from normal_target import normal
+from simulated import patients
 
 import covey
-from covey.compiled.building import compile_loop
-from covey.models.glm import entry
+from covey.models.glm import sampler
 from covey.runtime import progress, workers
 
-# Only so that a fault fails a test, where it would otherwise hang it.
-PATIENCE = 60
 ROWS = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 2)), columns=["x", "y"])
 METHODS = {
     "predict": lambda fit: fit.predict(),
@@ -84,10 +79,6 @@ def test_the_other_models_stay_quiet_and_on_one_thread(pools, capsys):
     assert "%|" not in capsys.readouterr().err
 
 
-def normal(points):
-    return -0.5 * (points**2).sum(axis=-1)
-
-
 def blas_limits():
     libraries = threadpoolctl.ThreadpoolController().select(user_api="blas")
     return {library.num_threads for library in libraries.lib_controllers}
@@ -127,13 +118,6 @@ def test_blas_has_one_thread_until_the_last_fit_ends(ending):
     assert blas_limits() == before
 
 
-@pytest.fixture
-def ctrl_c():
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield _thread.interrupt_main
-    signal.signal(signal.SIGINT, earlier)
-
-
 def test_ctrl_c_gives_the_users_own_blas_limit_back(ctrl_c, three_blas_threads):
     seen = []
 
@@ -147,96 +131,54 @@ def test_ctrl_c_gives_the_users_own_blas_limit_back(ctrl_c, three_blas_threads):
     assert (seen, blas_limits()) == ([{1}], {3})
 
 
-class LongCall:
-    """Presses Ctrl-C, and goes on until it is told to end, as one call into LAPACK or LLVM does."""
-
-    def __init__(self, ctrl_c):
-        self.ctrl_c, self.may_end, self.has_ended = ctrl_c, threading.Event(), False
-
-    def __call__(self):
-        self.thread = threading.current_thread()
-        try:
-            self.ctrl_c()
-            self.may_end.wait(PATIENCE)
-        finally:
-            self.has_ended = True
-
-    @contextlib.contextmanager
-    def not_waited_for(self):
-        with pytest.raises(KeyboardInterrupt):
-            yield
-        has_ended = self.has_ended
-        self.may_end.set()
-        assert not has_ended
-        self.thread.join(PATIENCE)
-        assert not self.thread.is_alive()
-
-
-def test_ctrl_c_does_not_wait_for_a_wide_glm_and_its_work_stops(ctrl_c, monkeypatch):
-    long_call, settle, sampled = LongCall(ctrl_c), entry.settle, []
-    monkeypatch.setattr(entry, "settle", lambda *given: long_call() or settle(*given))
-    monkeypatch.setattr(entry, "sample", lambda *given: sampled.append(given))
+@pytest.mark.parametrize("step", ["under_default_prior", "plan"])
+def test_ctrl_c_does_not_wait_for_a_wide_glm_and_its_work_stops(step, ctrl_c, monkeypatch):
+    long_call, right, sampled = LongCall(ctrl_c), getattr(sampler, step), []
+    monkeypatch.setattr(sampler, step, lambda *given: long_call() or right(*given))
+    monkeypatch.setattr(sampler, "sample", lambda *given: sampled.append(given))
     rows = np.arange(2000)
     with long_call.not_waited_for():
         covey.glm_cmcmc("y ~ C(g)", {"y": rows % 7, "g": rows // 2}, "poisson")
     assert not sampled
 
 
-def scaled(values):
-    values[0] *= 1234.5678
+@pytest.fixture(scope="module")
+def data():
+    return patients()
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    return tmp_path
+@pytest.mark.parametrize("move", ["thinning", "hmc"])
+def test_a_seed_gives_the_same_draws_whatever_the_threads(move):
+    rng = np.random.default_rng(2)
+    data = {"y": rng.poisson(2, 20_000), "x": rng.normal(size=20_000)}
+
+    def draws(**options):
+        return covey.glm_cmcmc("y ~ x", data, "poisson", move=move, ess=500, **options).draws
+
+    assert draws(seed=1, threads=1).equals(draws(seed=1, threads=3))
+    assert not draws(seed=1).equals(draws(seed=2))
 
 
-def run_afresh(loop=None):
-    """As a new process would: the loop's result, and whether it had to be compiled."""
-    values = np.ones(1)
-    with event.install_recorder("numba:compile") as compilations:
-        (loop or compile_loop(scaled))(values)
-    return values[0], bool(compilations.buffer)
+def test_an_unseeded_fit_can_be_repeated_from_its_seed(data):
+    fit = covey.glm_cmcmc("y ~ x", data)
+    assert fit.draws.equals(covey.glm_cmcmc("y ~ x", data, seed=fit.seed).draws)
 
 
-@pytest.mark.parametrize(
-    ("suffix", "harm"),
-    [
-        ("nbc", lambda whole: whole.replace(struct.pack("d", 1234.5678), struct.pack("d", 8765.4))),
-        ("nbc", lambda whole: whole[: len(whole) // 2]),
-        ("nbi", lambda whole: whole[:-20]),
-        ("nbi", lambda whole: bytes(len(whole))),
-    ],
-    ids=["another constant", "half the code", "a short index", "a blank index"],
-)
-def test_a_damaged_cache_is_made_again(cache, suffix, harm):
-    assert run_afresh() == (1234.5678, True)
-    (path,) = cache.rglob(f"*.{suffix}")
-    whole = path.read_bytes()
-    if harm(whole) == whole:
-        pytest.skip("this processor's code holds the constant in pieces")
-    path.write_bytes(harm(whole))
-    assert run_afresh() == (1234.5678, True)
-    assert run_afresh() == (1234.5678, False)
+def test_fits_on_several_threads_agree_and_give_blas_back(data):
+    before = threadpoolctl.threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(
+            pool.map(lambda _: covey.glm_cmcmc("ill ~ x", data, "binomial", seed=1), range(8))
+        )
+    assert all(fit.draws.equals(fits[0].draws) for fit in fits)
+    assert threadpoolctl.threadpool_info() == before
 
 
-def test_a_loop_runs_with_no_room_for_its_cache(cache, monkeypatch):
-    def no_room(*arguments):
-        raise OSError("Disk quota exceeded")
+def test_the_progress_bar_waits_and_can_be_turned_off(data, capsys, monkeypatch):
+    def error_output(quiet_seconds, **options):
+        monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_seconds)
+        covey.glm_cmcmc("y ~ x", data, **options)
+        return capsys.readouterr().err
 
-    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_open_for_write", no_room)
-    assert run_afresh() == run_afresh() == (1234.5678, True)
-
-
-def test_ctrl_c_leaves_a_compilation_to_finish(cache, ctrl_c):
-    long_call, loop = LongCall(ctrl_c), compile_loop(scaled)
-
-    class Slow(event.RecordingListener):
-        def on_start(self, started):
-            if not long_call.has_ended:
-                long_call()
-
-    with event.install_listener("numba:compile", Slow()), long_call.not_waited_for():
-        loop(np.ones(1))
-    assert run_afresh(loop) == (1234.5678, False)
+    assert "Sampling" in error_output(0)
+    assert error_output(0, progress=False) == error_output(1e9) == ""

@@ -5,16 +5,15 @@ what the code that wrote it gave.
 """
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from saved_files import SAVED
 
 import covey
 from covey.storage.netcdf import FORMAT, read_file
 
-SAVED = Path(__file__).parent / "saved"
 PATHS = sorted(SAVED.glob("*.nc"))
 
 
@@ -59,11 +58,15 @@ def test_a_file_extends_under_the_model_that_it_was_fitted_with(opened):
     longer = fit.extend(ess=max(100, int(1.3 * reached)), **functions)
     assert len(longer.draws) > len(fit.draws)
     if not functions:
-        np.testing.assert_array_equal(longer._prior.mean, fit._prior.mean)
-        np.testing.assert_array_equal(longer._prior.root, fit._prior.root)
+        np.testing.assert_array_equal(
+            longer._specification.prior.mean, fit._specification.prior.mean
+        )
+        np.testing.assert_array_equal(
+            longer._specification.prior.root, fit._specification.prior.root
+        )
     # Imputed tables are each extended, and then pooled afresh.
-    for pair in [(fit, longer)] if functions else zip(fit._parts, longer._parts, strict=True):
-        old, whole = (one.draws[fit.coef().index].to_numpy() for one in pair)
+    for pair in zip(fit._record.tables, longer._record.tables, strict=True):
+        old, whole = (one.flat[:, : len(fit.coef())] for one in pair)
         np.testing.assert_allclose(whole[: len(old)], old, equal_nan=False)
         shift = np.median(whole[len(old) :], axis=0) - np.median(old, axis=0)
         assert (np.abs(shift) < old.std(axis=0)).all()

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import xarray
+from saved_files import SMALL
 
 import covey
 from covey.storage.saving import save_record
@@ -126,12 +127,16 @@ def test_the_file_is_netcdf_with_only_the_columns_used(tmp_path):
     assert float(printed.stdout) == fit.predict()["mean"].sum()
 
 
+def save_changed(fit, path, **changes):
+    specification = replace(fit._specification, **changes)
+    save_record("glm", replace(fit._record, specification=specification), path)
+
+
 def reopened(fit, folder, **options):
     fit.save(folder / "fit.nc")
     return covey.load(folder / "fit.nc", **options)
 
 
-SMALL = pd.DataFrame({"y": [1, 3, 2, 5, 4, 7], "x": [0, 1, 2, 3, 5, 9]})
 # The clocks change within these, in both hemispheres.
 TIMES = pd.date_range("2023-02-15 09:30", periods=6, freq="21D")
 INDEXES = {
@@ -202,9 +207,9 @@ def test_levels_keep_their_types(levels, tmp_path):
 def test_what_a_formula_learnt_is_read_from_the_file(term, tmp_path):
     """With other values in its stored rows, anything that was learnt again would differ."""
     fit, new = covey.glm_cmcmc(f"y ~ {term}", SMALL, seed=1), {"x": [0.5, 2.2, 2.9, 4.2, 8]}
-    columns = fit._record.columns
+    columns = fit._specification.columns
     others = replace(columns, values=columns.values | {"x": np.array([1.0, 1.2, 1.4, 1.6, 2, 6])})
-    save_record(replace(fit._record, columns=others), tmp_path / "fit.nc")
+    save_changed(fit, tmp_path / "fit.nc", columns=others)
     assert covey.load(tmp_path / "fit.nc").predict(new).equals(fit.predict(new))
 
 
@@ -240,7 +245,7 @@ def saved(tmp_path):
 def test_a_loaded_formula_runs_only_if_it_is_safe_or_trusted(saved, term, tmp_path):
     fit, path = saved
     formula = "y ~ " + term.format(target=tmp_path / "made")
-    save_record(replace(fit._record, options=fit._options | {"formula": formula}), path)
+    save_changed(fit, path, formula=formula)
     loaded = pickle.loads(pickle.dumps(covey.load(path)))
     assert loaded.summary().equals(fit.summary())
     for use in (loaded.predict, loaded.loo, loaded.extend, lambda: loaded.plot("check")):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from normal_target import assert_standard_normal, normal, values
 from scipy import stats
 from truth import Truth, assert_matches
 
@@ -21,15 +22,6 @@ def on_grid(log_density, *axes):
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     weights = np.exp((logs := log_density(points)) - logs.max())
     return points, weights / weights.sum()
-
-
-def assert_standard_normal(standard):
-    assert np.abs(standard.mean(axis=0)).max() < 4.2 / 4000**0.5
-    assert np.abs(np.cov(standard.T) - np.eye(standard.shape[1])).max() < 4.2 * (2 / 3000) ** 0.5
-
-
-def values(fit):
-    return fit.draws.iloc[:, 2:].to_numpy()
 
 
 @both_samplers
@@ -148,10 +140,6 @@ def test_two_modes_that_the_population_spans_get_their_weights():
 
     fit = covey.cmcmc(density, np.random.default_rng(1).normal(0, 8, (128, 2)), seed=1)
     assert (fit.draws["x1"] > 0).mean() == pytest.approx(0.25, abs=0.03)
-
-
-def normal(points):
-    return -0.5 * (points**2).sum(axis=1)
 
 
 def test_the_shape_of_a_run():

@@ -122,22 +122,3 @@ def test_more_columns_than_rows_predict_new_rows_and_say_what_they_lean_on():
     fit = covey.glm_cmcmc("v0 ~ .", data[:10], seed=1)
     assert np.isfinite(fit.predict(data[10:])).all(axis=None)
     assert "6 coefficients more than the data can identify" in str(fit)
-
-
-@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
-def test_a_mixture_points_out_overdispersed_counts_and_its_remedy_works():
-    rng = np.random.default_rng(5)
-    data = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "c"]).assign(row=range(60))
-    own = rng.normal(0, 0.6, 60)
-
-    def fitted(noise, **options):
-        table = data.assign(y=rng.binomial(80, special.expit(np.tanh(data.a) + noise)))
-        return covey.kmr_mixture(
-            "cbind(y, 80 - y) ~ 1", table, ["a", "b", "c"], "binomial", ess=50, seed=1, **options
-        )
-
-    assert "overdispersed" not in str(fitted(0))
-    assert "overdispersed" in str(fitted(own))
-    mended = fitted(own, id="row")
-    assert "overdispersed" not in str(mended)
-    assert mended.pips().pip.round().tolist() == [1, 0, 0]

@@ -7,7 +7,6 @@ from truth import Truth, assert_matches, simulate, worst_error
 
 import covey
 from covey.priors.scale import ScalePrior
-from covey.sampling.grid import Grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
 
@@ -163,21 +162,6 @@ def test_more_coefficients_than_rows_against_the_closed_form():
     standard = centred @ np.linalg.inv(np.linalg.cholesky(covariance)).T
     assert np.abs(standard.mean(axis=0)).max() < 4 / 4000**0.5
     assert np.abs(np.cov(standard.T) - np.eye(12)).max() < 4 * (2 / 4000) ** 0.5
-
-
-@pytest.mark.parametrize("width", [1.0, 0.003])
-def test_grid_error_is_far_below_monte_carlo_error(width):
-    parts = stats.loggamma(2, loc=3.3, scale=width), stats.norm(-20.1, width / 2)
-
-    def log_density(at):
-        with np.errstate(over="ignore"):
-            return np.logaddexp(parts[0].logpdf(at), parts[1].logpdf(at) - np.log(3))
-
-    levels = np.linspace(0.001, 0.999, 200)
-    quantiles = Grid.refined(log_density, np.arange(-40, 40, 0.25), 1e-4).quantile(levels)
-    with np.errstate(over="ignore"):
-        found = 0.75 * parts[0].cdf(quantiles) + 0.25 * parts[1].cdf(quantiles)
-    assert np.abs(found - levels).max() < 5e-5
 
 
 @pytest.mark.parametrize("family", [covey.binomial("probit"), covey.gamma()], ids=str)

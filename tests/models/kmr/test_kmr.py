@@ -96,7 +96,7 @@ def test_new_rows_against_a_slow_twin():
     fit = fitted(without_diagonal(z[train]), DATA[train], ess=4000)
     squares, means, variances = cdist(z, z, "sqeuclidean"), [], []
     for draw, h in zip(fit.draws.itertuples(), fit.h, strict=True):
-        kernel = np.exp(-squares / fit._record.arrays["node_phi"][draw.Index] ** 2)
+        kernel = np.exp(-squares / fit._record.state.node_phis[draw.Index] ** 2)
         weights = np.linalg.solve(kernel[train, train] + 1e-11 * np.eye(34), kernel[train, new])
         fixed = (
             draw.Intercept
@@ -172,7 +172,7 @@ def test_loo_matches_refits_where_plain_weights_would_fail(nugget):
     fit, exact, own = fitted(z, data, **options), [], stats.norm.ppf(np.arange(0.01, 1, 0.02))
     for row in range(14):
         rest = fitted(np.delete(z, row, axis=0), data.drop(row), **options)
-        eta = rest._linear_predictor(
+        eta = rest._posterior.predictor(
             rest._rows_at(data[row : row + 1], z[[row]]), np.arange(len(rest.h))
         )
         obese, healthy = data.iloc[row, :2]

@@ -1,6 +1,7 @@
 """`kmr` through knots: against the dense fit, the search for a rank, and what a fit offers."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -60,12 +61,12 @@ def test_an_automatic_rank_matches_the_dense_fit(dense, move, most_sd, monkeypat
 
 def test_the_stated_error_is_the_variance_left_out():
     fit = fitted(rank=14)
-    points, knots, phi = DATA[Z], fit._record.arrays["knots"], fit.draws.phi.quantile(0.05)
+    points, knots, phi = DATA[Z], fit._record.state.knots, fit.draws.phi.quantile(0.05)
     across, among = (np.exp(-cdist(a, knots, "sqeuclidean") / phi**2) for a in (points, knots))
     left = 1 - (across * np.linalg.solve(among, across.T).T).sum(axis=1)
     rates, low = fit.predict()["mean"], fit.draws.query("phi < 1.05 * @phi and phi > 0.95 * @phi")
     error = low.sigma2_h.mean() * (40 * rates * (1 - rates)) @ left
-    assert fit._options["rank_error"] == pytest.approx(error, rel=0.3)
+    assert fit._record.state.rank_error == pytest.approx(error, rel=0.3)
     assert "The rank's error is over 1" in str(fit)
 
 
@@ -108,7 +109,7 @@ def test_a_nugget_takes_the_rows_own_noise_so_that_few_knots_do():
 def test_rows_at_a_few_places_need_only_those_as_knots():
     fit = fitted(DATA.assign(east=DATA.east.round(0), north=(4 * DATA.north).round() / 4))
     assert fit.rank == 10
-    assert fit._options["rank_error"] < 1e-4
+    assert fit._record.state.rank_error < 1e-4
 
 
 def test_units_origins_and_threads_do_not_matter(fit):
@@ -146,8 +147,17 @@ def test_imputed_tables_may_differ_in_rank(tmp_path):
     fitted(tables).save(tmp_path / "fit.nc")
     fit = covey.load(tmp_path / "fit.nc").extend()
     assert fit.converged
-    assert [part.rank for part in fit._parts] == [fit.rank, 22]
-    each = np.mean([part.h_summary()["mean"] for part in fit._parts], axis=0)
+    parts = [
+        covey.KmrFit(
+            replace(
+                record, specification=replace(fit._specification, columns=table.design.columns)
+            ),
+            fit._runtime,
+        )
+        for record, table in zip(fit._record.tables, fit._model.parts(), strict=True)
+    ]
+    assert [part.rank for part in parts] == [fit.rank, 22]
+    each = np.mean([part.h_summary()["mean"] for part in parts], axis=0)
     np.testing.assert_allclose(fit.h_summary()["mean"], each, atol=0.05)
     assert len(fit.predict(DATA[:3])) == 3
 

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from designs import design
 from scipy import special, stats
 from scipy.spatial.distance import cdist
 
 import covey
+from covey.compiled.logit_normal import logit_normal
 from covey.families.base import Outcome
 from covey.models.kmr import model, moves
 from covey.models.kmr.conditional import Conditional
@@ -16,6 +18,7 @@ from covey.models.kmr.locations import Locations
 from covey.models.kmr.posterior import KmrPosterior
 from covey.priors.coefficients import explicit_prior
 from covey.runtime.workers import working
+from covey.terms.regression import Regression
 
 PRIOR = {"sigma2_h_shape": 3, "sigma2_h_scale": 4, "phi_lower": 0.2, "phi_upper": 3}
 
@@ -122,8 +125,10 @@ def calibration(trials, intercept, nugget):
 
 
 def test_calibration_fails_with_a_nugget_of_half_its_size(monkeypatch):
-    right = model.logit_normal
-    monkeypatch.setattr(model, "logit_normal", lambda eta, sds, *rest: right(eta, sds / 2, *rest))
+    def halved(eta, sds, *rest):
+        return logit_normal(eta, sds / 2, *rest)
+
+    monkeypatch.setattr("covey.families.binomial.logit_normal", halved)
     assert calibration(60, 0, nugget=True)[0] < 0.002
 
 
@@ -152,7 +157,8 @@ def test_the_grid_in_phi_errs_far_less_than_monte_carlo(binary, nugget, seed):
     locations, outcome = Locations(schools.Z), Outcome(covey.binomial(), y, trials)
     prior = explicit_prior(0, 10, ["Intercept"])
     hyperprior = model.kernel_prior({}, locations, nugget)
-    kmr = model.Kmr.of(np.ones((70, 1)), outcome, prior, locations, hyperprior)
+    table = Regression(design("y ~ 1", {"y": y}), outcome, prior)
+    kmr = model.Kmr.of(table, locations, hyperprior)
     phis, log_variances = np.geomspace(0.05, 20, 300), np.linspace(-5, 5, 300)
 
     def below_variance(node, log):

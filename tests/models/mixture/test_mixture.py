@@ -87,7 +87,7 @@ def test_a_summary_factorises_each_draw_once(fit, monkeypatch):
     factorised, right = [], np.linalg.cholesky
     monkeypatch.setattr(np.linalg, "cholesky", lambda m: factorised.append(1) or right(m))
     assert len(fit.response_curves()) == 200
-    assert len(factorised) == len(fit._usual_draws())
+    assert len(factorised) == len(fit._posterior.usual_draws)
 
 
 def test_what_a_fit_holds(fit):
@@ -135,7 +135,10 @@ def test_predictions_match_columns_by_name(fit):
 
 
 def test_risks_are_averaged_over_covariates_and_clusters(binary, fit):
-    chosen, profiles = binary._usual_draws(), DATA[EXPOSURES[:2]].quantile([0.75, 0.5]).to_numpy()
+    chosen, profiles = (
+        binary._posterior.usual_draws,
+        DATA[EXPOSURES[:2]].quantile([0.75, 0.5]).to_numpy(),
+    )
     h, draws = binary._h_at(profiles, chosen, Workers()), binary.draws.iloc[chosen]
     eta = draws.Intercept.to_numpy()[:, None] + np.outer(draws.age, DATA.age)
     eta = eta + np.sqrt(draws.lambda_id.to_numpy())[:, None] * np.random.default_rng(1).normal(
@@ -163,7 +166,7 @@ def test_loo_matches_refits_with_clusters(family, rank):
     options |= {"formula": f"{response} ~ 1", "exposures": ["z1"], "prior_override": prior}
     elpd = fitted(data=data, rank=rank, **options).loo().pointwise["elpd"]
     rest, rng = fitted(data=data[1:], **options), np.random.default_rng(1)
-    chosen = rest._usual_draws()
+    chosen = rest._posterior.usual_draws
     draws = rest.draws.iloc[chosen]
     eta = (
         rest._h_at(data[["z1"]][:4].to_numpy(), chosen, Workers()) + draws[["Intercept"]].to_numpy()
@@ -248,3 +251,22 @@ def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch
 def test_bad_input(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fitted(**options)
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_a_mixture_points_out_overdispersed_counts_and_its_remedy_works():
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "c"]).assign(row=range(60))
+    own = rng.normal(0, 0.6, 60)
+
+    def fitted(noise, **options):
+        table = data.assign(y=rng.binomial(80, special.expit(np.tanh(data.a) + noise)))
+        return covey.kmr_mixture(
+            "cbind(y, 80 - y) ~ 1", table, ["a", "b", "c"], "binomial", ess=50, seed=1, **options
+        )
+
+    assert "overdispersed" not in str(fitted(0))
+    assert "overdispersed" in str(fitted(own))
+    mended = fitted(own, id="row")
+    assert "overdispersed" not in str(mended)
+    assert mended.pips().pip.round().tolist() == [1, 0, 0]

@@ -1,13 +1,23 @@
 """The mixture sampler against its prior, against importance sampling, and by calibration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import covey
-from covey.compiled.latents import draw_polya_gamma, draw_utilities
-from covey.models.mixture import chain, chains, entry, inputs, metropolis, sites, surrogates, tuning
+from covey.models.mixture import (
+    chain,
+    chains,
+    inputs,
+    metropolis,
+    sampler,
+    sites,
+    surrogates,
+    tuning,
+)
 from covey.models.mixture.sketch import Sketch
 
 EXPOSURES = ["a", "b", "c"]
@@ -129,11 +139,11 @@ def test_the_posterior_and_h_match_importance_sampling(kind, with_id, rank):
 
 
 def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
-    def widening(design, outcome, prior, options, units):
-        options["widening"] = [design.columns.values[name].var(ddof=0) for name in EXPOSURES]
-        return inputs.model_of(design, outcome, prior, options, units)
+    def widening(table, mixture, units):
+        variances = np.array([table.design.columns.values[name].var(ddof=0) for name in EXPOSURES])
+        return inputs.model_of(table, mixture, replace(units, widening=variances))
 
-    monkeypatch.setattr(entry, "model_of", widening)
+    monkeypatch.setattr(sampler, "model_of", widening)
     assert worst_error("probit", False, widened=True) < 4
     assert worst_error("probit", False) > 4
 
@@ -141,7 +151,7 @@ def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
 def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
     def one_knot(model, now, *_):
-        return tuning.replace(now, surrogate_knots=model.points[:1], steps=10)
+        return replace(now, surrogate_knots=model.points[:1], steps=10)
 
     monkeypatch.setattr(tuning, "with_surrogate", one_knot)
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 25)
@@ -158,7 +168,7 @@ def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
 @pytest.fixture
 def poor_sketch(monkeypatch):
     def three_points(model, now, rates, *_):
-        return tuning.replace(now, surrogate_knots=model.points[:3], sketch_rates=rates, steps=5)
+        return replace(now, surrogate_knots=model.points[:3], sketch_rates=rates, steps=5)
 
     monkeypatch.setattr(tuning, "with_surrogate", three_points)
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 12)
@@ -260,33 +270,6 @@ def test_simulation_based_calibration(kind, with_id):
 
 def test_a_short_calibration():
     assert calibration("gaussian", False, rows=24) > 0.001
-
-
-@pytest.mark.parametrize("eta", [0, 0.7, -3, 3.3, 12, 80])
-@pytest.mark.parametrize("count", [1, 7])
-def test_polya_gamma_draws_have_the_right_laplace_transform(eta, count):
-    draws = np.empty(100_000)
-    draw_polya_gamma(
-        np.full(len(draws), 1.0 * count),
-        np.full(len(draws), 1.0 * eta),
-        np.random.default_rng(4),
-        draws,
-    )
-    for rate in np.array([0.3, 1, 3]) / draws.mean():
-        values, exact = (
-            np.exp(-rate * draws),
-            (np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + rate / 2))) ** count,
-        )
-        assert abs(values.mean() - exact) < 4 * values.std() / len(draws) ** 0.5
-
-
-@pytest.mark.parametrize("eta", [-40, -3, 0, 0.39, 0.41, 5])
-@pytest.mark.parametrize("y", [0.0, 1.0])
-def test_utilities_are_truncated_normals(eta, y):
-    draws, rng = np.empty(50_000), np.random.default_rng(4)
-    draw_utilities(np.full(len(draws), y), np.full(len(draws), 1.0 * eta), rng, draws)
-    truth = stats.truncnorm(*((-eta, np.inf) if y else (-np.inf, -eta)), loc=eta)
-    assert stats.kstest(draws, truth.cdf).pvalue > 0.001
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")

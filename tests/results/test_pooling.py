@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import special, stats
+from small_cohort import DATA
 
 import covey
 
@@ -135,3 +136,69 @@ def test_a_mixtures_risks():
     assert truth["share"][0] > 0.6
     assert_agree(pooled, truth, 0.05, ["mean", "sd"])
     assert_agree(pooled, truth, 0.2)
+
+
+def imputed(count=3):
+    rng, gaps = np.random.default_rng(1), DATA.index < 20
+    return [
+        DATA.assign(
+            age=DATA.age.mask(gaps, rng.integers(20, 80, 60)),
+            z1=DATA.z1.mask(gaps, rng.normal(size=60)),
+            g=np.where(DATA.index == 0, "ab"[number == 0], np.where(DATA.male, "b", "c")),
+        )
+        for number in range(count)
+    ]
+
+
+def test_a_glm_pools_its_imputations_equally():
+    tables, options = imputed(), {"prior_var": 100, "seed": 1}
+    pooled = covey.glm_cmcmc("case ~ age + z1", tables, "binomial", **options)
+    singles = [covey.glm_cmcmc("case ~ age + z1", table, "binomial", **options) for table in tables]
+    means, sds = (np.array([single.summary()[key] for single in singles]) for key in ("mean", "sd"))
+    assert (np.abs(pooled.coef() - means.mean(axis=0)) < 0.06 * sds[0]).all()
+    within = (sds**2).mean(axis=0)
+    np.testing.assert_allclose(pooled.draws.var()[2:], within + means.var(axis=0), rtol=0.08)
+    np.testing.assert_allclose(
+        pooled.summary()["sd"] ** 2, within + 4 / 3 * means.var(axis=0, ddof=1), rtol=0.08
+    )
+    np.testing.assert_allclose(
+        pooled.predict()["mean"], np.mean([s.predict()["mean"] for s in singles], axis=0), atol=0.01
+    )
+    assert "Converged within each imputation" in str(pooled)
+
+
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
+@pytest.mark.parametrize("model", ["glm", "kmr", "mixture"])
+def test_imputations_share_one_coding_and_survive_saving(model, tmp_path):
+    tables = imputed(2)
+    fit = {
+        "glm": lambda: covey.glm_cmcmc("outcome ~ scale(age) + g", tables, seed=1),
+        "kmr": lambda: covey.kmr("case ~ scale(age) + g", tables, ["z1", "z2"], seed=1),
+        "mixture": lambda: covey.kmr_mixture(
+            "outcome ~ scale(age) + g", tables, ["z1", "z2"], seed=1
+        ),
+    }[model]()
+    assert (fit.n_imputations, fit.n_rows, list(fit.coef().index)[2:]) == (
+        2,
+        60,
+        ["g[T.b]", "g[T.c]"],
+    )
+    fit.save(tmp_path / "fit.nc")
+    loaded = covey.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(loaded.predict(tables[0][:3]), fit.predict(tables[0][:3]))
+    assert loaded.predict().index.equals(DATA.index)
+    assert len(loaded.loo().pointwise) == 60
+    assert len(loaded.extend().draws) > len(fit.draws)
+    if model == "mixture":
+        assert len(fit.response_curves(points=5)) == 10
+        assert np.array_equal(*(part.state.units.exposures for part in fit._record.tables))
+
+
+def test_imputed_tables_must_have_the_same_rows():
+    with pytest.raises(ValueError, match="lengths are 60, 59"):
+        covey.glm_cmcmc("outcome ~ age", [DATA, DATA[1:]])
+    with pytest.raises(ValueError, match="another order"):
+        covey.glm_cmcmc("outcome ~ age", [DATA, DATA[::-1]])
+    with pytest.warns(covey.MissingDataWarning, match="Dropped 1 of 60"):
+        fit = covey.glm_cmcmc("outcome ~ age", [DATA, DATA.assign(age=DATA.age.shift())])
+    assert fit.predict().index.equals(DATA.index[1:])
