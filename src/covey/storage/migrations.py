@@ -26,7 +26,8 @@ def migrate_checkpoint(version: int, header: Header, arrays: Arrays) -> None:
 
 
 def _from_1(record: Header, arrays: Arrays) -> None:
-    """It had no imputed tables."""
+    """It had no imputed tables, and no label for the response."""
+    record["options"]["response"] = record["options"].get("formula", "").partition("~")[0].strip()
     record |= {"draws": "draws", "parts": []}
 
 
