@@ -30,5 +30,5 @@ def load(
     model, record = load_record(path, {name: kind._STATE for name, kind in _FITS.items()})
     try:
         return _FITS[model](record, runtime, trusted)
-    except (AssertionError, KeyError) as error:
-        raise ValueError(f"{path} needs a newer Covey, or is damaged: it has {error}.") from error
+    except (AssertionError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} needs a newer Covey, or is damaged: {error!r}.") from error

@@ -5,7 +5,7 @@ Their annotations say what each field is, so the file names no class and reading
 
 import dataclasses
 import typing
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -39,16 +39,15 @@ def unpacked(kind: Any, value: Any, arrays: Arrays, argument: Any = None) -> Any
     kind = argument if isinstance(kind, typing.TypeVar) else kind
     origin, inner = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin in (UnionType, typing.Union):
-        kinds = [one for one in inner if one is not NoneType]
-        is_plain = value is None or len(kinds) > 1
-        return value if is_plain else unpacked(kinds[0], value, arrays, argument)
+        kind = type(value) if type(value) in inner else inner[0]
+        return unpacked(kind, value, arrays, argument)
     if origin is np.ndarray:
         return arrays[value]
     if origin is Columns:
         return unpacked_columns(value, arrays)
     if origin is Transforms:
-        return Transforms(before_format_4=True) if value is None else Transforms(decoded(value))
-    if origin in (list, tuple):
+        return Transforms(before_format_4=True) if value is None else Transforms({**decoded(value)})
+    if origin in (list, tuple) and isinstance(value, list):
         return origin(unpacked(inner[0], item, arrays, argument) for item in value)
     if dataclasses.is_dataclass(origin) or hasattr(origin, "_fields"):
         fields = typing.get_type_hints(origin).items()

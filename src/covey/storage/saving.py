@@ -7,7 +7,7 @@ from covey.storage.migrations import migrate
 from covey.storage.netcdf import Arrays, FilePath, read_file, write_file
 from covey.storage.record import Record
 
-_DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 def save_record(model: str, record: Record, path: FilePath) -> None:
@@ -21,7 +21,10 @@ def load_record(path: FilePath, states: Mapping[str, type]) -> tuple[str, Record
     try:
         migrate(version, header, arrays)
         if (model := header["model"]) in states:
-            return model, unpacked(Record, header, arrays, states[model])
-    except _DAMAGE as error:
+            record = unpacked(Record, header, arrays, states[model])
+            if any(len(own.names) > own.flat.shape[1] for own in [record, *record.parts]):
+                raise ValueError("it has more names than its draws have values")
+            return model, record
+    except DAMAGE as error:
         raise ValueError(f"{path} is not a whole Covey fit: {error!r}.") from error
     raise ValueError(f"{path} needs a newer Covey, or is damaged: it has the model {model!r}.")

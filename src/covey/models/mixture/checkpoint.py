@@ -19,6 +19,7 @@ from covey.priors.coefficients import NormalPrior
 from covey.storage.fields import packed, unpacked
 from covey.storage.migrations import migrate_checkpoint
 from covey.storage.netcdf import Arrays, FilePath, Header, read_file, write_file
+from covey.storage.saving import DAMAGE
 
 _SECONDS_BETWEEN_SAVES = 10.0
 
@@ -50,8 +51,11 @@ class Checkpoint:
         """Under the prior that the run began with."""
         version, header, arrays = read_file(self._path)
         if header.get("checkpoint") == self._identity:
-            migrate_checkpoint(version, header, arrays)
-            given, saved = self.prior, unpacked(_Contents, header, arrays)
+            try:
+                migrate_checkpoint(version, header, arrays)
+                given, saved = self.prior, unpacked(_Contents, header, arrays)
+            except DAMAGE as error:
+                raise self._mismatch() from error
             mean, root, self._tables = saved.prior_mean, saved.prior_root, saved.tables
             self.prior = replace(given, mean=mean, root=root)
             if given.is_default or (
