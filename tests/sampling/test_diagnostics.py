@@ -51,7 +51,7 @@ def test_a_shared_drift_is_seen_though_ess_and_r_hat_pass():
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(1, 1), (0, 2.5)])
-def test_a_group_that_kept_its_own_place_or_width_is_seen(shift, segment):
+def test_a_group_that_kept_its_own_place_or_width_is_seen(shift, stretch):
     path = autoregressive(0.0, 100, 128)
-    path[:, :8, 0] = path[:, :8, 0] * segment + shift
+    path[:, :8, 0] = path[:, :8, 0] * stretch + shift
     assert "a has an R-hat of" in verdict_on(path)
