@@ -19,7 +19,7 @@ def main():
     parser.add_argument("path", type=Path)
     parser.add_argument("--ess", type=int, default=1000)
     arguments = parser.parse_args()
-    data = pd.read_csv(arguments.draws).iloc[:, 1:]
+    data = pd.read_csv(arguments.path).iloc[:, 1:]
     formula, exposures, fits = f"{data.columns[0]} ~ .", list(data.columns[1:19]), []
     print(machine())
     for seed, rank in enumerate((None, "auto")):

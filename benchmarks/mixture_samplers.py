@@ -93,7 +93,7 @@ def main():
     arguments = parser.parse_args()
     use_one_core()
     print(machine())
-    data = pd.read_csv(arguments.draws).iloc[: arguments.rows, 1:]
+    data = pd.read_csv(arguments.path).iloc[: arguments.rows, 1:]
     data, exposures = data.rename(columns={data.columns[0]: "y"}), list(data.columns[1:19])
     if arguments.probit:
         data["y"] = 1 * (data.y > data.y.median())

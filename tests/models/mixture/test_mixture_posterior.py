@@ -192,7 +192,7 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
     """With a sketch, nearly every move of r is under the sites."""
     poor = sites.Sites(np.array([-1.0, 1, 0, -1, 1, 0]), np.linspace(0.3, 0.8, 6))
     monkeypatch.setattr(tuning, "fitted_sites", lambda *_: poor)
-    monkeypatch.setattr(chain, "_PROBIT_SWEEPS", 1)
+    monkeypatch.setattr(chain, "_CHEAP_SWEEPS", 1)
     assert worst_error("probit", True, rank=6, threads=1) < 4
     poor.weights[:] *= 5
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 4)
