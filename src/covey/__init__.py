@@ -1,4 +1,7 @@
-"""Covey: the exact posterior of a regression, about as fast as a point estimate."""
+"""Covey: the exact posterior of a regression, about as fast as a point estimate.
+
+The examples in these docstrings assume ``import covey``.
+"""
 
 from covey import datasets
 from covey.errors import (

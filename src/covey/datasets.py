@@ -15,11 +15,21 @@ __all__ = ["Mixture", "Schools", "mixture", "schools"]
 
 @dataclass(frozen=True)
 class Schools:
-    """`partitions` is (draws, schools), `Z` their co-clustering matrix, and `h` the true effect."""
+    """The result of `schools`.
 
+    Examples
+    --------
+    >>> covey.datasets.schools(30).partitions.shape
+    (400, 30)
+    """
+
+    #: A row for each school.
     data: pd.DataFrame
+    #: Each school's cluster in each of 400 partitions: (partitions, schools).
     partitions: np.ndarray
+    #: The co-clustering matrix of `partitions`.
     Z: np.ndarray
+    #: Each school's true effect on the log odds.
     h: np.ndarray
 
 
@@ -28,6 +38,23 @@ def schools(n: int = 100, *, seed: int = 0) -> Schools:
 
     `data` has `obese`, `healthy`, `poverty` and `urban`. The true log odds are
     ``-1 + 0.3 * poverty + 0.2 * urban + h``, and h has a variance of 0.3.
+
+    Parameters
+    ----------
+    n
+        The number of schools, from 3 to 5,000.
+    seed
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Schools
+        The table, the partitions, their `Z` for `covey.kmr`, and the true h.
+
+    Examples
+    --------
+    >>> list(covey.datasets.schools(30).data)
+    ['obese', 'healthy', 'poverty', 'urban']
     """
     n, rng = check_count("n", n, 3), np.random.default_rng(seed)
     check_dense_size(n, "Ask for fewer schools.")
@@ -49,10 +76,19 @@ def schools(n: int = 100, *, seed: int = 0) -> Schools:
 
 @dataclass(frozen=True)
 class Mixture:
-    """`exposures` names the exposures' columns of `data`, and `h` is their true effect."""
+    """The result of `mixture`.
 
+    Examples
+    --------
+    >>> covey.datasets.mixture(50, 3).exposures
+    ['z1', 'z2', 'z3']
+    """
+
+    #: A row for each person.
     data: pd.DataFrame
+    #: The names of the exposures' columns.
     exposures: list[str]
+    #: The exposures' true effect on each person's outcome.
     h: np.ndarray
 
 
@@ -62,6 +98,25 @@ def mixture(n: int = 300, n_exposures: int = 6, *, seed: int = 0) -> Mixture:
     z1's effect levels off, z2's is U-shaped, and z3 strengthens z1's. `outcome` is
     ``0.02 * (age - 50) + 0.3 * male + h`` plus noise of sd 0.7. `case` is 1 where that is
     over 0.5.
+
+    Parameters
+    ----------
+    n
+        The number of people, at least 10.
+    n_exposures
+        The number of exposures, at least 3.
+    seed
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Mixture
+        The table, the exposures' names, and the true h.
+
+    Examples
+    --------
+    >>> list(covey.datasets.mixture(50, 3).data)
+    ['outcome', 'case', 'age', 'male', 'z1', 'z2', 'z3']
     """
     n, count = check_count("n", n, 10), check_count("n_exposures", n_exposures, 3)
     rng, names = np.random.default_rng(seed), [f"z{number}" for number in range(1, count + 1)]

@@ -12,23 +12,75 @@ from typing import Any
 
 
 class ConvergenceWarning(UserWarning):
-    """A run ended short of its targets, so its draws may not represent the posterior."""
+    """A run ended short of its targets, so its draws may not represent the posterior.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> data = {"y": [0.3, 1.4, 1.6, 3.5, 3.7, 5.2], "x": [0, 1, 2, 3, 4, 5]}
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = covey.glm_cmcmc("y ~ x", data, it=8, seed=1)
+    >>> covey.ConvergenceWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 class MissingDataWarning(UserWarning):
-    """Rows with missing values were left out of a fit."""
+    """Rows with missing values were left out of a fit.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> data = {"y": [0.3, 1.4, 1.6, 3.5, 3.7, 5.2], "x": [0, 1, 2, 3, 4, None]}
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = covey.glm_cmcmc("y ~ x", data, seed=1)
+    >>> covey.MissingDataWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 class PriorWarning(UserWarning):
-    """An explicit prior holds the posterior far from where the data alone would put it."""
+    """An explicit prior holds the posterior far from where the data alone would put it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = covey.glm_cmcmc("outcome ~ z1", cohort, prior_var=1e-4, seed=1)
+    >>> covey.PriorWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 class NotEstimableWarning(UserWarning):
-    """A prediction or a contrast was asked for that the data do not determine."""
+    """A prediction or a contrast was asked for that the data do not determine.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("outcome ~ age + months", cohort.eval("months = 12 * age"), seed=1)
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     table = fit.predict({"age": [30], "months": [0]})
+    >>> covey.NotEstimableWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 class LooWarning(UserWarning):
-    """Some rows' leave-one-out estimates are unreliable."""
+    """Some rows' leave-one-out estimates are unreliable.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> data = {"y": [3, 5, 4, 2, 6, 90]}
+    >>> fit = covey.glm_cmcmc("y ~ 1", data, "poisson", seed=1)
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     loo = fit.loo()
+    >>> covey.LooWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -20,11 +20,32 @@ def load(
     threads: int | None = None,
     progress: bool = True,
 ) -> Any:
-    """Open a fit that `fit.save` wrote. Nothing in the file is run while it loads.
+    """Open a fit that `fit.save` wrote, in this release or an earlier one.
 
-    Predicting, checking and extending evaluate the fit's formula. That is refused unless the
-    formula uses only arithmetic and the documented functions, or `trusted` is true.
-    `threads` and `progress` are for the fit's methods, as in `glm_cmcmc`.
+    Nothing in the file is run while it loads. See :doc:`/docs/file-format`.
+
+    Parameters
+    ----------
+    path
+        The file.
+    trusted
+        Predicting, checking and extending evaluate the fit's formula. Unless this is true, they
+        refuse one that uses more than arithmetic and the documented functions.
+    threads, progress
+        For the fit's methods, as in `glm_cmcmc`.
+
+    Returns
+    -------
+    GlmFit, KmrFit, MixtureFit or CustomFit
+        The fit that was saved.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+    >>> fit.save("fit.nc")
+    >>> covey.load("fit.nc").formula
+    'case ~ age + z1'
     """
     runtime = Runtime(threads, progress)
     model, record = load_record(path, {name: kind._STATE for name, kind in _FITS.items()})

@@ -29,9 +29,20 @@ class Dispersion(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Family(abc.ABC):
-    """A distribution for the response, and the link from its mean to the linear predictor."""
+    """A distribution for the response, and the link from its mean to the linear predictor.
 
+    Get one from a family's function, such as `binomial`. :doc:`/docs/glm` lists them.
+
+    Examples
+    --------
+    >>> family = covey.binomial("probit")
+    >>> family.name, family.link
+    ('binomial', 'probit')
+    """
+
+    #: The link's name, such as "logit".
     link: str
+    #: The family's name, which is also that of its function.
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]
     # Those besides the coefficients. Methods get their values as `extras`, in this order.
@@ -74,7 +85,24 @@ class Family(abc.ABC):
         return False
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
-        """The inverse link; for the binomial, the probability of one success."""
+        """The inverse link.
+
+        Parameters
+        ----------
+        eta
+            Values of the linear predictor.
+
+        Returns
+        -------
+        numpy.ndarray
+            The mean at each; for the binomial, the probability of one success.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> covey.binomial().mean(np.zeros(2)).tolist()
+        [0.5, 0.5]
+        """
         return self.link_function.mean(eta)
 
     def observations(self, outcome: "Outcome") -> float:

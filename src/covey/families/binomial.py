@@ -23,7 +23,28 @@ _CLOGLOG_PEAK = 0.43
 
 
 def binomial(link: str = "logit") -> Family:
-    """Binary outcomes or `cbind(successes, failures)`, with a choice of three links."""
+    r"""Binary outcomes, or successes out of trials.
+
+    The response is 0/1, logical, two levels, or ``cbind(successes, failures)``.
+
+    Parameters
+    ----------
+    link
+        "logit", "probit" or "cloglog". Under the last, :math:`p = 1 - \exp(-e^\eta)`, and exp of
+        a coefficient is a hazard ratio.
+
+    Returns
+    -------
+    Family
+        For a model's `family`.
+
+    Examples
+    --------
+    >>> doses = {"dose": [0, 1, 2, 4], "dead": [1, 3, 8, 15], "alive": [19, 17, 12, 5]}
+    >>> family = covey.binomial("cloglog")
+    >>> covey.glm_cmcmc("cbind(dead, alive) ~ dose", doses, family, seed=1).family
+    binomial('cloglog')
+    """
     return _BY_LINK[check_choice("The binomial family's link", link, Binomial.links)](link)
 
 

@@ -19,7 +19,27 @@ _LARGE_SHAPE = 200.0
 
 
 def gamma(link: str = "log") -> Family:
-    """Positive outcomes with shape `alpha` and variance mean^2 / alpha, with the "log" link."""
+    r"""Positive outcomes, whose variance is :math:`\mu^2 / \alpha`.
+
+    The draws have the shape, `alpha`.
+
+    Parameters
+    ----------
+    link
+        Only "log".
+
+    Returns
+    -------
+    Family
+        For a model's `family`.
+
+    Examples
+    --------
+    >>> data = {"y": [1.2, 2.1, 3.9, 2.8, 5.5, 7.3], "x": [0, 1, 2, 3, 4, 5]}
+    >>> fit = covey.glm_cmcmc("y ~ x", data, covey.gamma(), seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'x', 'alpha']
+    """
     return Gamma(link)
 
 

@@ -15,7 +15,25 @@ from covey.priors.scale import Parameter
 
 
 def gaussian(link: str = "identity") -> Family:
-    """Normal errors of variance `sigma2`, with the "identity", "log" or "inverse" link."""
+    """Normal errors, whose variance is `sigma2` in the draws.
+
+    Parameters
+    ----------
+    link
+        "identity", "log" or "inverse".
+
+    Returns
+    -------
+    Family
+        For a model's `family`.
+
+    Examples
+    --------
+    >>> data = {"y": [0.3, 1.4, 1.6, 3.5, 3.7, 5.2], "x": [0, 1, 2, 3, 4, 5]}
+    >>> fit = covey.glm_cmcmc("y ~ x", data, covey.gaussian(), seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'x', 'sigma2']
+    """
     return Gaussian(link)
 
 

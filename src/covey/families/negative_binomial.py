@@ -17,7 +17,29 @@ from covey.priors.scale import Parameter
 
 
 def negative_binomial(link: str = "log") -> Family:
-    """Overdispersed counts, with the variance mean + mean^2 / theta and the "log" link."""
+    r"""Overdispersed counts, whose variance is :math:`\mu + \mu^2 / \theta`.
+
+    The draws have `theta`, which is R's theta and 1 / alpha of statsmodels. The prior on :math:`1 /
+    \sqrt{\theta}` is exponential with mean 1. Where the counts may be Poisson, a summary gives
+    theta only its quantiles.
+
+    Parameters
+    ----------
+    link
+        Only "log".
+
+    Returns
+    -------
+    Family
+        For a model's `family`.
+
+    Examples
+    --------
+    >>> data = {"y": [3, 0, 14, 2, 31, 9], "x": [0, 1, 2, 3, 4, 5]}
+    >>> fit = covey.glm_cmcmc("y ~ x", data, covey.negative_binomial(), seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'x', 'theta']
+    """
     return NegativeBinomial(link)
 
 

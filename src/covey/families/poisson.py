@@ -17,7 +17,27 @@ _LARGEST_MEAN = 1e18
 
 
 def poisson(link: str = "log") -> Family:
-    """Counts, with the "log" link."""
+    """Counts whose variance is their mean.
+
+    For a rate, add ``offset(log(exposure))`` to the formula.
+
+    Parameters
+    ----------
+    link
+        Only "log".
+
+    Returns
+    -------
+    Family
+        For a model's `family`.
+
+    Examples
+    --------
+    >>> data = {"y": [1, 0, 3, 4, 6, 9], "x": [0, 1, 2, 3, 4, 5]}
+    >>> fit = covey.glm_cmcmc("y ~ x", data, covey.poisson(), seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'x']
+    """
     return Poisson(link)
 
 

@@ -21,15 +21,7 @@ from covey.storage.saving import save_record
 
 
 class Fit(Generic[State]):
-    """Posterior draws.
-
-    Attributes
-    ----------
-    seed
-        The seed that repeats the fit.
-    move, acceptance_rate
-        The move that made the draws, and the share of its proposals accepted after warm-up.
-    """
+    """Posterior draws."""
 
     # The model's name in a file, and the class of its record's state.
     _MODEL: ClassVar[str]
@@ -39,7 +31,11 @@ class Fit(Generic[State]):
     def __init__(self, record: Record[State], runtime: Runtime, trusted: bool = True) -> None:
         self._record, self._runtime, self._trusted = record, runtime, trusted
         self._coefficient_names, self._may_lack_mean = record.names, list[str]()
-        self.seed, self.move = record.seed, record.move
+        #: The seed that repeats the fit.
+        self.seed = record.seed
+        #: The name of the move that made the draws.
+        self.move = record.move
+        #: The share of the move's proposals that were accepted after warm-up.
         self.acceptance_rate = record.acceptance_rate
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -47,6 +43,7 @@ class Fit(Generic[State]):
 
     @property
     def converged(self) -> bool:
+        """Whether the run met its targets. `verdict` has the details."""
         return self._record.convergence.is_reached
 
     @property
@@ -70,16 +67,49 @@ class Fit(Generic[State]):
         return pd.DataFrame(columns | dict(zip(record.names, self._record.flat.T, strict=False)))
 
     def coef(self) -> pd.Series:
-        """The posterior mean of each coefficient."""
+        """The posterior mean of each coefficient.
+
+        Returns
+        -------
+        pandas.Series
+            By name. It leaves out a regression's other parameters, such as `sigma2`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> list(fit.coef().index)
+        ['Intercept', 'age', 'z1']
+        """
         names = self._coefficient_names
         return pd.Series(self._record.flat[:, : len(names)].mean(axis=0), index=names, name="mean")
 
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """By parameter: mean, sd, quantiles, the mean's Monte Carlo error, bulk ESS and R-hat.
+        """Each parameter's posterior, and its diagnostics.
 
-        The outer quantiles hold `level` of the posterior. `exponentiate` summarises exp of each
-        coefficient: odds ratios for the logit link, and rate ratios for the log link. A ratio that
-        is so uncertain that a few huge draws would make its mean has only its quantiles.
+        A ratio, or a negative binomial's theta, has only its quantiles if a few huge draws would
+        make its mean.
+
+        Parameters
+        ----------
+        level
+            The share of the posterior between the outer quantiles.
+        exponentiate
+            Summarise exp of each coefficient: odds ratios for the logit link, rate ratios for the
+            log link, and hazard ratios for cloglog. A regression with another link refuses it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By parameter: `mean`, `sd`, three quantiles, the mean's Monte Carlo error `mcse`, the
+            bulk `ess`, and `r_hat`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> list(fit.summary(level=0.9, exponentiate=True))
+        ['mean', 'sd', 'q5', 'q50', 'q95', 'mcse', 'ess', 'r_hat']
         """
         record, (low, high), width = self._record, tail_levels(level), len(self._record.names)
         draws = record.draws[:, :, :width].copy()
@@ -105,16 +135,74 @@ class Fit(Generic[State]):
         return pd.DataFrame(columns, index=pd.Index(record.names, name="parameter"), copy=True)
 
     def plot(self, kind: str = "intervals", *, ax: Any = None, **options: Any) -> Any:
-        """Draw one of the plots in the manual, on `ax` if given, and return its axes."""
+        """Draw a plot with Matplotlib.
+
+        Parameters
+        ----------
+        kind
+            "intervals", "densities", "traces" or "pairs". A regression also has "check" and
+            "effect"; `kmr` has "h"; and a mixture has "pips", "overall", "single", "interactions",
+            "curves", "surface" and "slices".
+        ax
+            The axes to draw on; by default, those of a new figure. A plot of several panels takes
+            as many axes, or divides the one given.
+        **options
+            The kind's own, such as `parameters` or `level`. See :doc:`/docs/after-the-fit` and
+            :doc:`/docs/mixtures`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Or several, for a plot of several panels.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> ax = fit.plot("effect", predictor="z1")
+        >>> ax.get_xlabel()
+        'z1'
+        """
         plots = self._plots()
         return plots[check_choice("kind", kind, plots)](ax=ax, **options)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's own type, in four chains made of whole particles."""
+        """The draws as ArviZ's own type.
+
+        Whole particles or chains are laid end to end in four chains, or in two if four does not
+        divide their number.
+
+        Returns
+        -------
+        xarray.DataTree
+            Or an `InferenceData` under ArviZ 0.23. Coefficients are in `beta`, and the parameters
+            of your own density in `theta`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> fit.to_arviz().posterior["beta"].dims
+        ('chain', 'draw', 'coefficient')
+        """
         return to_arviz(self._record.draws, self._variables())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file for `covey.load`. It holds the columns that the model uses."""
+        """Write one netCDF file for `covey.load`. It holds the columns that the model uses.
+
+        Parameters
+        ----------
+        path
+            The file. One that exists is replaced, unless the save fails.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> fit.save("fit.nc")
+        >>> covey.load("fit.nc").draws.equals(fit.draws)
+        True
+        """
         save_record(self._MODEL, self._record, path)
 
     def __repr__(self) -> str:

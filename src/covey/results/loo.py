@@ -17,12 +17,19 @@ _LEAST_DRAWS = 100
 
 @dataclass(frozen=True, repr=False)
 class Loo:
-    """`pointwise` has each row's `elpd`, effective parameters `p_loo`, and `pareto_k`.
+    """Leave-one-out cross-validation: the result of a fit's `loo`.
 
-    A row is reliable if its k is at most `highest_k`, which is lower for fewer draws.
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+    >>> list(fit.loo().pointwise)
+    ['elpd', 'p_loo', 'pareto_k']
     """
 
+    #: Each row's `elpd`, `p_loo` and `pareto_k`, on the index of the rows used.
     pointwise: pd.DataFrame
+    #: The highest Pareto k of a reliable row: 0.7, or less for few draws.
     highest_k: float = 0.7
 
     @property
@@ -32,22 +39,27 @@ class Loo:
 
     @property
     def se(self) -> float:
+        """The standard error of `elpd`, from its spread over the rows."""
         return _standard_error(self.pointwise["elpd"].to_numpy())
 
     @property
     def p_loo(self) -> float:
+        """The effective number of parameters."""
         return float(self.pointwise["p_loo"].sum(skipna=False))
 
     @property
     def pareto_k(self) -> pd.Series:
+        """By row, the shape of the tail of its importance weights; lower is better."""
         return self.pointwise["pareto_k"]
 
     @property
     def n_unreliable(self) -> int:
+        """The number of rows whose Pareto k is over `highest_k`, or could not be found."""
         return int((~(self.pareto_k <= self.highest_k)).sum())
 
     @property
     def verdict(self) -> str:
+        """Whether the estimate is reliable, in words."""
         if not self.n_unreliable:
             return f"Every Pareto k is under {self.highest_k:.2g}, so the estimate is reliable."
         return (
@@ -104,11 +116,24 @@ def _standard_error(values: np.ndarray) -> float:
 def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     """Rank fits of the same outcomes by leave-one-out, best first.
 
+    Parameters
+    ----------
+    fits
+        Regression fits of any model, by name. Their rows are paired by the labels of their indexes.
+
     Returns
     -------
     pandas.DataFrame
         By name: `elpd` and its `se`; `elpd_diff` from the best and its `diff_se`; `p_loo`; and
         `n_unreliable`, the rows with a high Pareto k.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+    >>> smaller = covey.glm_cmcmc("case ~ age", cohort, "binomial", seed=1)
+    >>> list(covey.compare({"without": smaller, "with z1": fit}).index)
+    ['with z1', 'without']
     """
     if (
         not isinstance(fits, Mapping)

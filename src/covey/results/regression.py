@@ -31,17 +31,7 @@ from covey.terms.term import Term
 
 
 class RegressionFit(Fit[State]):
-    """The posterior of a regression.
-
-    Attributes
-    ----------
-    formula, family
-        The model.
-    n_rows, n_dropped
-        The rows used, and those dropped for missing values.
-    n_imputations
-        The number of imputed tables that are pooled, or 1.
-    """
+    """The posterior of a regression."""
 
     def __init__(
         self,
@@ -54,21 +44,53 @@ class RegressionFit(Fit[State]):
         assert record.specification is not None
         self._specification = given = record.specification
         self._coefficient_names = record.names[: given.coefficients]
-        self.formula, self.family = given.formula, FAMILIES[given.family](given.link)
+        #: The formula, as text.
+        self.formula = given.formula
+        #: The `Family`, with its link.
+        self.family = FAMILIES[given.family](given.link)
         self._may_lack_mean = [own.name for own in self.family.parameters if own.may_lack_mean]
+        #: The number of imputed tables that are pooled, or 1.
         self.n_imputations = len(record.tables)
-        self.n_rows, self.n_dropped = len(given.columns) // self.n_imputations, given.n_dropped
+        #: The number of rows used, in each table if there are several.
+        self.n_rows = len(given.columns) // self.n_imputations
+        #: The number of rows dropped for missing values.
+        self.n_dropped = given.n_dropped
         if model is not None:
             self._model = model
 
     def predict(
         self, newdata: Any = None, scale: str = "response", *, level: float = 0.95
     ) -> pd.DataFrame:
-        """The expected outcome of each row: `mean`, `sd`, and an interval from `lower` to `upper`.
+        """The expected outcome of each row; for the binomial, the probability of a success.
 
-        For the binomial family that is the probability of a success. `scale="link"` gives the
-        linear predictor. By default, for the fitted rows. A new row with a missing value gets NaN,
-        and under the default prior so does one that the data say nothing of, as in an empty cell.
+        A new row with a missing value gets NaN. Under the default prior so does one that the data
+        say nothing of, as in an empty cell.
+
+        Parameters
+        ----------
+        newdata
+            A frame or a dict of the predictors' columns. By default, the fitted rows.
+        scale
+            "response", or "link" for the linear predictor.
+        level
+            The share of the posterior between `lower` and `upper`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper`, on the rows' index.
+
+        Warns
+        -----
+        NotEstimableWarning
+            If the data do not determine some new row.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> list(fit.predict({"age": [30, 70], "z1": [0, 1]}))
+        ['mean', 'sd', 'lower', 'upper']
         """
         rows = rows_of(self._posterior, newdata)
         return predict(self._posterior, rows, scale, level, self._runtime)
@@ -76,12 +98,54 @@ class RegressionFit(Fit[State]):
     def posterior_predict(
         self, newdata: Any = None, *, draws: int | None = None, seed: int | None = None
     ) -> np.ndarray:
-        """Simulated outcomes, draws by rows. By default, one set for each posterior draw."""
+        """Simulate outcomes from the posterior.
+
+        Parameters
+        ----------
+        newdata
+            As for `predict`, with the trials of a ``cbind`` response: for ``cbind(y, n - y)``, the
+            column `n`.
+        draws
+            How many sets of outcomes. By default, one for each draw that `predict` uses: all of a
+            GLM's.
+        seed
+            Makes the simulation repeatable.
+
+        Returns
+        -------
+        numpy.ndarray
+            (draws, rows). For the binomial, numbers of successes.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> fit.posterior_predict(draws=100, seed=1).shape
+        (100, 200)
+        """
         rows = rows_of(self._posterior, newdata, with_trials=True)
         return simulate(self._posterior, rows, draws, seed, self._runtime)
 
     def loo(self) -> Loo:
-        """Leave-one-out cross-validation, by Pareto-smoothed importance sampling."""
+        """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
+
+        Returns
+        -------
+        Loo
+            The estimate, and each row's part in it.
+
+        Warns
+        -----
+        LooWarning
+            If some row's estimate is unreliable.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> fit.loo().n_unreliable
+        0
+        """
         if self._loo.n_unreliable:
             warn(self._loo.verdict, LooWarning)
         return Loo(self._loo.pointwise.copy(), self._loo.highest_k)

@@ -23,6 +23,8 @@ _MOVES = ("auto", "independence", "hmc", "random_walk")
 _MOST_DIMENSIONS = 1000
 _SHARED_DOCS = """
 
+    See :doc:`/docs/custom-targets`.
+
     Parameters
     ----------
     log_density
@@ -37,12 +39,27 @@ _SHARED_DOCS = """
         "auto", "independence", "hmc" or "random_walk".
     burnin
         Further iterations to discard after the automatic warm-up.
+    initial_sd
+        The sd of the scatter about one point: a number, or one for each parameter.
     names
         The parameters' names. By default x1, x2 and so on.
     backend
         With "cuda" the functions get CuPy arrays; otherwise NumPy's.
     k, it, covit, saved_iterations, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`. The functions are called from one thread.
+
+    Returns
+    -------
+    CustomFit
+        The draws.
+
+    Examples
+    --------
+    >>> def log_density(points):
+    ...     return -0.5 * (points**2).sum(axis=1)
+    >>> fit = covey.NAME(log_density, {"a": 0, "b": 0}, seed=1)
+    >>> list(fit.draws)
+    ['iter', 'particle', 'a', 'b']
     """
 
 
@@ -97,7 +114,7 @@ def _sampler(name: str, summary: str) -> Callable[..., CustomFit]:
         return CustomFit(record, runtime, True, functions)._with_warning(settings.it, move)
 
     run.__name__ = run.__qualname__ = name
-    run.__doc__ = summary + _SHARED_DOCS
+    run.__doc__ = summary + _SHARED_DOCS.replace("NAME", name)
     return run
 
 

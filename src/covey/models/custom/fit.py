@@ -18,7 +18,18 @@ _EARLIER_DRAWS = 2048
 
 
 class CustomFit(Fit[CustomState]):
-    """Draws from a log density of the user's."""
+    """Draws from your own log density, by `cmcmc` or `inca`.
+
+    Print it for a report. Every parameter counts as a coefficient.
+
+    Examples
+    --------
+    >>> def log_density(points):
+    ...     return -0.5 * (points**2).sum(axis=1)
+    >>> fit = covey.cmcmc(log_density, {"a": 0, "b": 0}, seed=1)
+    >>> list(fit.coef().index)
+    ['a', 'b']
+    """
 
     _MODEL, _STATE = "custom", CustomState
 
@@ -31,6 +42,7 @@ class CustomFit(Fit[CustomState]):
     ) -> None:
         super().__init__(record, runtime)
         self._functions = functions
+        #: "cuda" if the functions got CuPy arrays, and otherwise "cpu".
         self.backend = record.state.backend
 
     def extend(
@@ -41,9 +53,29 @@ class CustomFit(Fit[CustomState]):
         gradient: Function | None = None,
         progress: bool | None = None,
     ) -> "CustomFit":
-        """A new fit: this one's draws, continued to `ess`. By default, twice the last target.
+        """Continue the run, and leave this fit as it is.
 
-        A saved or pickled fit does not hold its functions, so pass them again.
+        Parameters
+        ----------
+        ess
+            The effective sample size to reach. By default, twice the last target.
+        log_density, gradient
+            As for `cmcmc`. A saved or pickled fit does not hold its functions, so pass them again.
+        progress
+            As for `glm_cmcmc`. By default, this fit's.
+
+        Returns
+        -------
+        CustomFit
+            A new fit, with this one's draws first.
+
+        Examples
+        --------
+        >>> def log_density(points):
+        ...     return -0.5 * (points**2).sum(axis=1)
+        >>> fit = covey.cmcmc(log_density, {"a": 0, "b": 0}, seed=1)
+        >>> len(fit.extend(ess=20_000).draws) > len(fit.draws)
+        True
         """
         functions = self._functions if log_density is None else (log_density, gradient)
         if functions is None:

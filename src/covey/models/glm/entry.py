@@ -37,6 +37,8 @@ def glm_cmcmc(
 ) -> GlmFit:
     """Draw from the exact posterior of a generalised linear model.
 
+    :doc:`/docs/glm` has the families and priors, and :doc:`/docs/formulas` the syntax.
+
     Parameters
     ----------
     formula
@@ -46,8 +48,8 @@ def glm_cmcmc(
         A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
         A list of them is taken as multiple imputations, whose draws are pooled.
     family
-        "gaussian", "binomial", "poisson" or "gamma"; or, for another link, a family such as
-        ``covey.binomial("probit")``.
+        "gaussian", "binomial", "poisson", "negative_binomial" or "gamma"; or, for another link, a
+        family such as ``covey.binomial("probit")``.
     k
         The number of particles, which must be even. By default 128, or more for a random walk in
         many dimensions.
@@ -78,6 +80,11 @@ def glm_cmcmc(
     progress
         Show a progress bar once a run has taken a second.
 
+    Returns
+    -------
+    GlmFit
+        The draws, with methods to summarise, predict, check and save.
+
     Warns
     -----
     ConvergenceWarning
@@ -86,6 +93,15 @@ def glm_cmcmc(
         If rows were dropped.
     PriorWarning
         If an explicit prior overrules the data.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+    >>> fit.converged
+    True
+    >>> list(fit.coef().index)
+    ['Intercept', 'age', 'z1']
     """
     family, seed = as_family(family), checked_seed(seed)
     settings = Settings.checked(ess, k, it, covit, saved_iterations)

@@ -6,19 +6,49 @@ from covey.results.regression import RegressionFit
 
 
 class GlmFit(RegressionFit[GlmState]):
-    """The posterior of a generalised linear model."""
+    """The posterior of a generalised linear model, from `glm_cmcmc`.
+
+    Print it for a report. See :doc:`/docs/after-the-fit`.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(200).data
+    >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+    >>> list(fit.draws)
+    ['iter', 'particle', 'Intercept', 'age', 'z1']
+    """
 
     _MODEL, _STATE = "glm", GlmState
 
     @property
     def backend(self) -> str:
-        """Where the likelihood ran."""
+        """Where the likelihood ran: "cpu" or "cuda"."""
         return self._record.state.backend
 
     def extend(
         self, ess: int | None = None, *, threads: int | None = None, progress: bool | None = None
     ) -> "GlmFit":
-        """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
+        """Continue the run, and leave this fit as it is.
+
+        Parameters
+        ----------
+        ess
+            The effective sample size to reach. By default, twice the last target.
+        threads, progress
+            As for `glm_cmcmc`. By default, this fit's.
+
+        Returns
+        -------
+        GlmFit
+            A new fit, with this one's draws first.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(200).data
+        >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", seed=1)
+        >>> len(fit.extend(ess=20_000).draws) > len(fit.draws)
+        True
+        """
         runtime, move = self._runtime.unless(threads, progress), self._record.state.asked_move
         return pipeline.extend(self, pipeline.one_by_one(extended, ess), runtime, move)
 

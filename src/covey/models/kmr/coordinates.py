@@ -31,6 +31,11 @@ def coclustering(labels: Any) -> np.ndarray:
     -------
     numpy.ndarray
         (units, units), with ones on the diagonal: a `Z` for `kmr`.
+
+    Examples
+    --------
+    >>> covey.coclustering([["a", "a", "b"], ["a", "b", "b"]]).tolist()
+    [[1.0, 0.5, 0.0], [0.5, 1.0, 0.5], [0.0, 0.5, 1.0]]
     """
     table = np.asarray(labels)
     if table.ndim != 2 or not table.size:

@@ -39,6 +39,7 @@ def kmr(
     """Kernel machine regression: logit p = X beta + h(Z) + nugget, with a Gaussian process for h.
 
     h has the covariance ``sigma2_h * exp(-d**2 / phi**2)`` at a distance d between rows of `Z`.
+    See :doc:`/docs/kmr`.
 
     Parameters
     ----------
@@ -61,6 +62,18 @@ def kmr(
         `nugget_sd_mean` (0.5).
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`. h must reach `ess` too, at each row or knot.
+
+    Returns
+    -------
+    KmrFit
+        The draws of the coefficients, the kernel's parameters and h.
+
+    Examples
+    --------
+    >>> schools = covey.datasets.schools(30)
+    >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'poverty', 'sigma2_h', 'phi', 'sigma2_nugget']
     """
     family, seed = as_family(family), checked_seed(seed)
     if not family.integrated_likelihood:

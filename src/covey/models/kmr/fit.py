@@ -29,13 +29,23 @@ from covey.terms.term import ByBlock, Rows, Term
 
 
 class KmrFit(RegressionFit[KmrState]):
-    """The posterior of a kernel machine regression."""
+    """The posterior of a kernel machine regression, from `kmr`.
+
+    Print it for a report. See :doc:`/docs/kmr`.
+
+    Examples
+    --------
+    >>> schools = covey.datasets.schools(30)
+    >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+    >>> fit.h.shape == (len(fit.draws), 30)
+    True
+    """
 
     _MODEL, _STATE, _CHAIN = "kmr", KmrState, "chain"
 
     @property
     def rank(self) -> int | None:
-        """The number of knots of a low-rank fit; with imputed tables, the most that any has."""
+        """The number of knots, or None for an exact fit. With imputed tables, the most of any."""
         knots = [table.state.knots for table in self._record.tables]
         return max(0 if own is None else len(own) for own in knots) or None
 
@@ -54,15 +64,56 @@ class KmrFit(RegressionFit[KmrState]):
         return values
 
     def h_summary(self, *, level: float = 0.95) -> pd.DataFrame:
-        """`mean`, `sd`, `lower` and `upper` of h, on the index of the rows used."""
+        """Each row's effect on the log odds, without its nugget.
+
+        Parameters
+        ----------
+        level
+            The share of the posterior between `lower` and `upper`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper` of h, on the index of the rows used.
+
+        Examples
+        --------
+        >>> schools = covey.datasets.schools(30)
+        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+        >>> fit.h_summary(level=0.9).shape
+        (30, 4)
+        """
         return self._h_table(level, centred=False)
 
     def predict(
         self, newdata: Any = None, scale: str = "response", *, Z: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """As for a GLM, with the uncertainty of h at the new rows' `Z`, and a nugget of zero.
+        """Each row's probability of a success, with the uncertainty of h and a nugget of zero.
 
-        New co-clustering rows are probabilities against every unit of the fitted `Z`.
+        Parameters
+        ----------
+        newdata
+            A frame or a dict of the predictors' columns. By default, the fitted rows.
+        scale
+            "response", or "link" for the linear predictor.
+        Z
+            The new rows' Z, unless the fit's was given by column names. A co-clustering row has
+            probabilities against every unit of the fitted Z.
+        level
+            The share of the posterior between `lower` and `upper`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper`, on the rows' index.
+
+        Examples
+        --------
+        >>> schools = covey.datasets.schools(30)
+        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+        >>> between = (schools.Z[0] + schools.Z[1]) / 2
+        >>> fit.predict({"poverty": [0.5]}, Z=[between]).shape
+        (1, 4)
         """
         return predict(self._posterior, self._rows_at(newdata, Z), scale, level, self._runtime)
 
@@ -74,14 +125,56 @@ class KmrFit(RegressionFit[KmrState]):
         draws: int | None = None,
         seed: int | None = None,
     ) -> np.ndarray:
-        """Simulated successes, draws by rows. Each row draws a new nugget."""
+        """Simulate successes from the posterior. Each row draws a new nugget, if the fit has one.
+
+        Parameters
+        ----------
+        newdata, Z
+            As for `predict`, with the columns that give the trials of a ``cbind`` response.
+        draws
+            How many sets of outcomes. By default, one for each posterior draw.
+        seed
+            Makes the simulation repeatable.
+
+        Returns
+        -------
+        numpy.ndarray
+            (draws, rows).
+
+        Examples
+        --------
+        >>> schools = covey.datasets.schools(30)
+        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+        >>> fit.posterior_predict(draws=100, seed=1).shape
+        (100, 30)
+        """
         rows = self._rows_at(newdata, Z, with_trials=True)
         return simulate(self._posterior, rows, draws, seed, self._runtime)
 
     def extend(
         self, ess: int | None = None, *, threads: int | None = None, progress: bool | None = None
     ) -> "KmrFit":
-        """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
+        """Continue the run, and leave this fit as it is.
+
+        Parameters
+        ----------
+        ess
+            The effective sample size to reach. By default, twice the last target.
+        threads, progress
+            As for `glm_cmcmc`. By default, this fit's.
+
+        Returns
+        -------
+        KmrFit
+            A new fit, with this one's draws first.
+
+        Examples
+        --------
+        >>> schools = covey.datasets.schools(30)
+        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
+        >>> len(fit.extend(ess=4000).draws) > len(fit.draws)
+        True
+        """
         runtime = self._runtime.unless(threads, progress)
         return pipeline.extend(self, pipeline.one_by_one(extended, ess), runtime)
 

@@ -45,6 +45,7 @@ def kmr_mixture(
     """Bayesian kernel machine regression: outcome = covariates + h(exposures) + noise.
 
     h is a Gaussian process with the covariance ``sigma2 * lambda * exp(-sum(r * (z - z')**2))``.
+    See :doc:`/docs/mixtures`.
 
     Parameters
     ----------
@@ -65,15 +66,27 @@ def kmr_mixture(
     rank
         Approximate h through this many knots, or through enough of them with "auto".
     chains
-        How many chains to run.
+        How many chains to run, from 2 to 15.
     executor
         A `concurrent.futures` executor for the chains, such as Dask's ``client.get_executor()``.
     checkpoint
         A file to save the run in as it goes. The same call resumes from it.
     prior_override
-        Settings of the priors on r, lambda, sigma2 and inclusion; the manual lists them.
+        Settings of the priors on r, lambda, sigma2 and inclusion; see :doc:`/docs/mixture-model`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`.
+
+    Returns
+    -------
+    MixtureFit
+        The draws, with inclusion probabilities and summaries of h.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(50, 3)
+    >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+    >>> list(fit.summary().index)
+    ['Intercept', 'age', 'sigma2', 'lambda', 'r[z1]', 'r[z2]', 'r[z3]']
     """
     family, exposures = as_family(family), exposure_names(exposures)
     if not (family.is_linear or family.augmentation):

@@ -37,18 +37,25 @@ _TOO_FAR = 0.5
 
 
 class MixtureFit(RegressionFit[MixtureState]):
-    """The posterior of a mixture model. Predictions are for a random intercept of zero.
+    """The posterior of an exposure mixture's model, from `kmr_mixture`.
 
-    Summaries have `mean`, `sd`, and an interval from `lower` to `upper` that holds `level`.
-    With `scale="link"` they are differences in h. For binary outcomes, "difference" and "ratio"
-    compare risks averaged over the observed covariates. A ratio's table also has its `median`.
+    Print it for a report. Predictions are for a random intercept of zero. The risks, curves and
+    surfaces are all contrasts between profiles of exposures, as `contrast` describes. See
+    :doc:`/docs/mixtures`.
+
+    Examples
+    --------
+    >>> cohort = covey.datasets.mixture(50, 3)
+    >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+    >>> fit.h.shape == (len(fit.draws), 50)
+    True
     """
 
     _MODEL, _STATE, _CHAIN = "mixture", MixtureState, "chain"
 
     @property
     def rank(self) -> int | None:
-        """The number of knots of a low-rank fit; with imputed tables, the most that any has."""
+        """The number of knots, or None for an exact fit. With imputed tables, the most of any."""
         tunings = [table.state.progress.tuning for table in self._record.tables]
         return max(len(tuning.model_knots) for tuning in tunings) or None
 
@@ -60,7 +67,29 @@ class MixtureFit(RegressionFit[MixtureState]):
             return self._h_at(None, np.arange(len(self._record.flat)), workers)
 
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """As for a GLM. Under the default slab r has no mean, so it has only its quantiles."""
+        """Each parameter's posterior, and its diagnostics.
+
+        Under the default slab r has no mean, so it has only its quantiles.
+
+        Parameters
+        ----------
+        level
+            The share of the posterior between the outer quantiles.
+        exponentiate
+            Summarise the coefficients' odds ratios. Only for the logit link.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `GlmFit.summary`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> list(fit.summary()["mean"].dropna().index)
+        ['Intercept', 'age', 'sigma2', 'lambda']
+        """
         table = super().summary(level=level, exponentiate=exponentiate)
         if (prior := self._mixture.mixture_prior).r_prior == "invunif":
             pairs = zip(self._mixture.exposures, prior.slabs[:, 0], strict=True)
@@ -69,7 +98,21 @@ class MixtureFit(RegressionFit[MixtureState]):
         return table
 
     def pips(self) -> pd.DataFrame:
-        """By exposure: the posterior inclusion probability, its Monte Carlo error and its prior."""
+        """Each exposure's posterior inclusion probability.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By exposure: `pip`, its Monte Carlo error `mcse`, and the `prior` probability. With
+            groups, also `group`, `group_pip`, and `conditional_pip` given that the group is in.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> fit.pips()["prior"].to_dict()
+        {'z1': 0.5, 'z2': 0.5, 'z3': 0.5}
+        """
         mixture, last = self._mixture, len(self._record.names)
         included = self._record.draws[:, :, last - len(mixture.exposures) : last] > 0
         table = pd.DataFrame(index=pd.Index(mixture.exposures, name="exposure"))
@@ -95,10 +138,37 @@ class MixtureFit(RegressionFit[MixtureState]):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """All exposures at each quantile against all at `reference`.
+        """All exposures at each quantile, against all at a reference.
 
-        Given `exposures`, only those move, and the others stay at their medians. By default, one
-        that has only two values, such as sex, is no dose and stays at its commoner one.
+        Parameters
+        ----------
+        quantiles
+            By default, from 0.25 to 0.75 in steps of 0.05.
+        reference
+            The quantile to compare with.
+        exposures
+            The names of those that move; the others stay at their medians. By default all move,
+            except that one with only two values, such as sex, keeps its commoner one unless all are
+            such.
+        scale, level
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `quantile`, then the columns of `contrast`.
+
+        Warns
+        -----
+        NotEstimableWarning
+            If ties make the two quantiles equal. That contrast is NaN.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> list(fit.overall_risk([0.25, 0.75]))
+        ['quantile', 'mean', 'sd', 'lower', 'upper']
         """
         on = self._contrasts(scale, level)
         places, quantiles = on.places("exposures", exposures), quantile_list(quantiles)
@@ -123,9 +193,36 @@ class MixtureFit(RegressionFit[MixtureState]):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Each exposure's `change` between two quantiles, with the others at `quantiles`.
+        """Each exposure's effect as it moves between two quantiles, with the others held.
 
-        One that has only two values changes from the lower to the higher.
+        Parameters
+        ----------
+        quantiles
+            Where the others are held, in turn.
+        change
+            The quantiles that an exposure moves from and to. One that has only two values moves
+            between those.
+        exposures
+            The names of those to report. By default, all.
+        scale, level
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `exposure` and `quantile`, then the columns of `contrast`.
+
+        Warns
+        -----
+        NotEstimableWarning
+            If ties make the two quantiles equal. That contrast is NaN.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> fit.single_risk(exposures=["z1"])["quantile"].tolist()
+        [0.25, 0.5, 0.75]
         """
         on = self._contrasts(scale, level)
         places, others = on.places("exposures", exposures), quantile_list(quantiles)
@@ -142,7 +239,34 @@ class MixtureFit(RegressionFit[MixtureState]):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Each exposure's single risk with the others at the second quantile, against the first."""
+        """How much each exposure's single risk depends on the other exposures.
+
+        Parameters
+        ----------
+        quantiles
+            A pair. The risk with the others at the second is set against that at the first.
+        change, exposures
+            As for `single_risk`.
+        scale, level
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `exposure`, then the columns of `contrast`.
+
+        Warns
+        -----
+        NotEstimableWarning
+            If ties leave an exposure, or all the others, unmoved. That contrast is NaN.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> fit.interaction_risk()["exposure"].tolist()
+        ['z1', 'z2', 'z3']
+        """
         on = self._contrasts(scale, level)
         if np.shape(quantiles) != (2,):
             raise ValueError("quantiles must be a pair, such as (0.25, 0.75).")
@@ -170,7 +294,31 @@ class MixtureFit(RegressionFit[MixtureState]):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Each exposure over its range, against its median, with the `others` at a quantile."""
+        """Each exposure over its range, against its median.
+
+        Parameters
+        ----------
+        exposures
+            The names of those to report. By default, all.
+        others
+            The quantile at which the other exposures are held.
+        points
+            How many evenly spaced values. An exposure with only two gets those.
+        scale, level
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `exposure` and its `value`, then the columns of `contrast`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> fit.response_curves(["z1"], points=5).shape
+        (5, 6)
+        """
         on = self._contrasts(scale, level)
         places, base = on.places("exposures", exposures), on.at("others", others)
         tables, at_once = [], max(1, MOST_PROFILES // (check_count("points", points, 2) + 1))
@@ -194,9 +342,31 @@ class MixtureFit(RegressionFit[MixtureState]):
         scale: str = "link",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Two exposures on a grid, against their medians; or slices, with `b` at its `quantiles`.
+        """Two exposures on a grid, against their medians.
 
-        `near_data` is false where no observation lies within half an sd.
+        Parameters
+        ----------
+        a, b
+            The exposures' names.
+        quantiles
+            For slices: take `b` only at these quantiles.
+        others, points
+            As for `response_curves`.
+        scale, level
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The two exposures' values, any `quantile`, the columns of `contrast`, and `near_data`,
+            which is false where no observation lies within half an sd.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> list(fit.response_surface("z1", "z3", points=3))
+        ['z1', 'z3', 'mean', 'sd', 'lower', 'upper', 'near_data']
         """
         on = self._contrasts(scale, level)
         places = [*on.places("a", [a]), *on.places("b", [b])]
@@ -226,7 +396,33 @@ class MixtureFit(RegressionFit[MixtureState]):
     def contrast(
         self, profile: Any, reference: Any, *, scale: str = "link", level: float = 0.95
     ) -> pd.DataFrame:
-        """Any profiles against any others, by name. Exposures left out stay at their medians."""
+        """Any profiles of exposures against any others.
+
+        Parameters
+        ----------
+        profile
+            A dict, Series or frame of exposures' values, by name. Those left out stay at their
+            medians.
+        reference
+            The same: one profile, or one for each row of `profile`.
+        scale
+            "link" gives differences in h. For binary outcomes, "difference" and "ratio" compare
+            risks, averaged over the observed covariates and any random intercept.
+        level
+            The share of the posterior between `lower` and `upper`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean`, `sd`, `lower` and `upper` for each profile. A ratio also has its `median`.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> fit.contrast({"z1": [1, 2]}, {"z1": 0}).shape
+        (2, 4)
+        """
         on = self._contrasts(scale, level)
         profiles, index = on.profiles("profile", profile)
         references, _ = on.profiles("reference", reference)
@@ -242,7 +438,29 @@ class MixtureFit(RegressionFit[MixtureState]):
         threads: int | None = None,
         progress: bool | None = None,
     ) -> "MixtureFit":
-        """A new fit: this one's draws, continued to `ess`. By default, twice the last target."""
+        """Continue the run, and leave this fit as it is.
+
+        Parameters
+        ----------
+        ess
+            The effective sample size to reach. By default, twice the last target.
+        executor
+            As for `kmr_mixture`. A fit does not keep its own, so pass it again.
+        threads, progress
+            As for `glm_cmcmc`. By default, this fit's.
+
+        Returns
+        -------
+        MixtureFit
+            A new fit, with this one's draws first.
+
+        Examples
+        --------
+        >>> cohort = covey.datasets.mixture(50, 3)
+        >>> fit = covey.kmr_mixture("outcome ~ age", cohort.data, cohort.exposures, seed=1)
+        >>> len(fit.extend(ess=2000).draws) > len(fit.draws)
+        True
+        """
         wanted = pipeline.extension_settings(self._record, ess).ess
         extension = functools.partial(extended, ess=wanted, executor=executor)
         return pipeline.extend(self, extension, self._runtime.unless(threads, progress))
