@@ -7,9 +7,9 @@ from dataclasses import replace
 import host_cupy
 import numpy as np
 import pytest
-from fixed_effects.test_default_priors import example
 from kinds import every_kind, outcome_of, reach, with_extras
-from models.custom.test_custom import assert_standard_normal, normal, values
+from normal_target import assert_standard_normal, normal, values
+from simulated import example
 
 import covey
 from covey.backends import cuda, dispatch

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
-from kinds import EVERY_FAMILY, every_family, every_kind, expected, outcome_of
+from kinds import EVERY_FAMILY, every_family, every_kind, outcome_of
 from scipy import stats
 from truth import Truth, assert_matches, distribution, simulate
 
 import covey
+from covey.backends.dispatch import cpu_likelihood
 from covey.families.base import Outcome
 from covey.families.registry import FAMILIES
+from covey.linalg.design_matrix import DesignMatrix
+from covey.runtime.workers import Workers
 
 SCALE = 0.6
 
@@ -56,11 +59,15 @@ def test_a_dispersion_gives_the_whole_density(family, scale):
     outcome, eta = outcome_of(family, False, 50, rng), rng.uniform(0.3, 1, 50)
     normaliser, slope = family.dispersion
 
-    def gap(at):
-        whole = family.log_density(outcome, eta, at ** family.parameters[0].power)
-        return whole - normaliser(np.array(at)) - expected(outcome, eta)[0] / at**2
+    likelihood = cpu_likelihood(DesignMatrix.of(eta[:, None]), family.rows(outcome), Workers())
 
-    np.testing.assert_allclose(gap(scale), gap(1.0), atol=1e-8)
+    def gap(at):
+        whole = family.log_density(outcome, eta + outcome.offset, at ** family.parameters[0].power)
+        return (
+            whole.sum() - 50 * normaliser(np.array(at)) - likelihood.values(np.ones((1, 1))) / at**2
+        )
+
+    np.testing.assert_allclose(gap(scale), gap(1.0), atol=1e-7)
     change = np.diff(normaliser(scale * np.exp([-1e-5, 1e-5])))[0] / 2e-5
     assert slope(np.array(scale)) == pytest.approx(change, rel=1e-6)
 

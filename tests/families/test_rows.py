@@ -103,7 +103,7 @@ def test_overflow_and_nan_never_look_likely(family, counts):
     outcome = outcome_of(family, counts, 100, np.random.default_rng(5))
     likelihood = cpu_likelihood(DesignMatrix.of(np.ones((100, 1))), family.rows(outcome), Workers())
     extremes = [[np.nan], [0.7]]
-    if family.name != "gaussian" or family.link == "identity":
+    if family.is_linear or not family.has_plateau:
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]
     values = likelihood.values(
         np.pad(extremes, ((0, 0), (0, family.rows(outcome).likelihood.extras)))

@@ -52,7 +52,7 @@ class Family(abc.ABC):
     is_discrete: ClassVar[bool] = False
     is_positive: ClassVar[bool] = False
     counts_successes: ClassVar[bool] = False
-    # Whether the likelihood levels off as a mean goes to 0, so that it may have several modes.
+    # Whether the likelihood is not log-concave, but levels off as a mean goes to 0.
     has_plateau: ClassVar[bool] = False
 
     # What follows is None unless offered. Whatever needs one is then skipped, or refused by name.
