@@ -38,7 +38,7 @@ def fused_loop():
         return median_seconds(lambda: [np.dot(rows, columns, out) for rows in tiles], 41)
 
     with working(1) as workers:
-        likelihood = CpuLikelihood(DesignMatrix.of(matrix), case.family.rows(outcome), workers)
+        likelihood = CpuLikelihood(DesignMatrix.of(matrix), outcome.packed(), workers)
         fused = median_seconds(lambda: likelihood.values(particles), 41)
         product = min(bare(tile) for tile in (100, 200, 400, 1000, 24000))
     print(
@@ -47,20 +47,20 @@ def fused_loop():
     )
 
 
-def threads(move):
-    case = cases.load("logit100000x20")
+def threads(name, move="auto"):
+    case = cases.load(name)
 
     def seconds(count):
         options = {"move": move, "threads": count, "seed": 1, "progress": False}
         return median_seconds(
             lambda: covey.glm_cmcmc(case.formula, case.data, case.family, **options),
+            repeats=3,
             clock=time.perf_counter,
         )
 
     one, two = seconds(1), seconds(2)
     print(
-        f"100,000 x 20, move={move!r}: {one:.3f} s on one thread, "
-        f"{two:.3f} s on two: {one / two:.2f}x."
+        f"{name}, move={move!r}: {one:.3f} s on one thread, {two:.3f} s on two: {one / two:.2f}x."
     )
 
 
@@ -86,6 +86,7 @@ def start_up():
 if __name__ == "__main__":
     print(machine())
     fused_loop()
-    threads("auto")
-    threads("independence")
+    threads("logit100000x20", "independence")
+    for name in ("logit100000x20", "logit5000x300", "factor2000x1000000", "logit10000000x20"):
+        threads(name)
     start_up()

@@ -25,7 +25,7 @@ def outcome_of(family, counts, rows, rng):
 
 def with_extras(outcome, coefficients):
     """Followed by the logs of the parameters that the outcome's rows take."""
-    count = outcome.family.rows(outcome).likelihood.extras
+    count = outcome.packed().likelihood.extras
     extras = np.random.default_rng(0).uniform(-2, 4, (len(coefficients), count))
     return np.hstack([coefficients, extras])
 

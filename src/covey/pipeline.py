@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from covey.errors import check_count
-from covey.families.base import Family, Outcome
+from covey.families.base import Family
+from covey.fixed_effects.collapsing import Collapsed, collapsed
 from covey.fixed_effects.default_prior import under_default_prior
-from covey.fixed_effects.model import qr_for
 from covey.formula.design import Design, build_design
 from covey.linalg.qr import QR
 from covey.priors.coefficients import NormalPrior, explicit_prior
@@ -45,10 +45,10 @@ class Sampler(abc.ABC):
     def check_size(self, design: Design) -> None: ...
 
     def prior(
-        self, design: Design, outcome: Outcome, qr: QR, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
     ) -> NormalPrior:
         """Of the coefficients: by default, that of a GLM with no other term."""
-        return given or under_default_prior(design, outcome, qr, (), workers)[0].prior
+        return given or under_default_prior(design, data, (), workers)[0].prior
 
     @abc.abstractmethod
     def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
@@ -73,9 +73,9 @@ def fit(
         given = explicit_prior(prior_mean, prior_var, design.names)
 
         def specified() -> Specification:
-            qr = qr_for(design, outcome, workers)
-            prior = sampler.prior(design, outcome, qr, given, workers)
-            return _specification(design, family, qr, prior)
+            merged = collapsed(design, outcome, workers)
+            prior = sampler.prior(design, merged, given, workers)
+            return _specification(design, family, merged.qr, prior)
 
         specification = workers.interruptibly(len(design.names), specified)
         model = Regression(design, outcome, specification.prior)

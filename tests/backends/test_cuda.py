@@ -45,7 +45,7 @@ def compiles(source):
 
 def source_of(family, counts, width):
     outcome = outcome_of(family, counts, 2, np.random.default_rng(0))
-    return cuda.source_for(family.rows(outcome).likelihood, width)
+    return cuda.source_for(outcome.packed().likelihood, width)
 
 
 @every_kind
@@ -62,9 +62,9 @@ def test_a_typo_does_not_compile():
     assert not compiles(source_of(covey.gamma(), False, 3).replace("row.slope", "row.slop"))
 
 
-def compare(outcome, design, coefficients):
-    rows = replace(outcome.family.rows(outcome), normaliser=None)
-    on_cpu = dispatch.cpu_likelihood(DesignMatrix.of(design), rows, Workers())
+def compare(outcome, design, coefficients, form=DesignMatrix.of):
+    rows, design = replace(outcome.packed(), normaliser=None), form(design)
+    on_cpu = dispatch.cpu_likelihood(design, rows, Workers())
     on_gpu, coefficients = cuda.CudaLikelihood(design, rows), with_extras(outcome, coefficients)
     wanted = on_cpu.values_and_gradients(coefficients)
     found = on_gpu.values(coefficients), *on_gpu.values_and_gradients(coefficients)
@@ -83,6 +83,33 @@ def test_awkward_sizes_match_the_cpu(cupy, family, counts, monkeypatch):
     monkeypatch.setattr(cuda, "_PREDICTORS_PER_PRODUCT", 5000)
     for shape in [(1, 1, 1), (33, 7, 129), (70_001, 7, 3), (5, 7, 1030), (101, 53, 130)]:
         compare(*problem(family, counts, *shape))
+
+
+@every_kind
+def test_weighted_rows_match_the_cpu(cupy, family, counts, monkeypatch):
+    monkeypatch.setattr(cuda, "_PREDICTORS_PER_PRODUCT", 500)
+    for shape in [(101, 7, 9), (101, 53, 9)]:
+        outcome, *rest = problem(family, counts, *shape)
+        compare(replace(outcome, weights=1.0 + np.arange(101) % 7, leftover=-3.5), *rest)
+
+
+def test_a_design_of_codes_goes_up_in_blocks(cupy, monkeypatch):
+    monkeypatch.setattr(cuda, "_CELLS_PER_UPLOAD", 53 * 70)
+    outcome, design, coefficients = problem(covey.poisson(), False, 300, 53, 9)
+    design[:, 2:] *= np.arange(300)[:, None] % 51 == np.arange(51)
+    assert not DesignMatrix.of(design.copy()).compressed().is_dense
+    compare(outcome, design, coefficients, lambda whole: DesignMatrix.of(whole).compressed())
+
+
+@pytest.mark.parametrize("line", ["row.value *=", "row.slope *=", "row.extra_slopes[extra] *="])
+def test_a_forgotten_weight_is_caught(host, line, monkeypatch):
+    source = source_of(covey.negative_binomial(), False, 2)
+    assert line in source
+    monkeypatch.setattr(cuda, "source_for", lambda *_: source.replace(line, "(void)"))
+    outcome, *rest = problem(covey.negative_binomial(), False, 60, 2, 5)
+    compare(outcome, *rest)
+    with pytest.raises(AssertionError):
+        compare(replace(outcome, weights=np.full(60, 2.0)), *rest)
 
 
 @every_kind
@@ -130,13 +157,15 @@ def test_a_fit_matches_the_cpus(cupy, family, move):
 def test_auto_takes_the_gpu_only_where_it_pays_and_fits(host, monkeypatch, capsys):
     data = example(covey.poisson(), 600)
 
-    def choice(move, **options):
+    def choice(move, data=data, **options):
         covey.glm_cmcmc("y ~ x", data, "poisson", move=move, verbose=True, seed=1, **options)
         return capsys.readouterr().out
 
     assert "cpu, since the work would not repay" in choice("hmc")
     monkeypatch.setattr(dispatch, "LEAST_GPU_COST", 0)
-    assert "cpu, since the work would not repay" in choice("auto")
+    thinned = choice("auto", example(covey.poisson(), 20_000))
+    assert "cpu, since the work would not repay" in thinned
+    assert "Move: thinning" in thinned
     assert "cuda, since the work repays it" in choice("hmc")
     assert host.uploads.count((600, 2)) == 1
     monkeypatch.setattr(host, "free_bytes", 10**8)

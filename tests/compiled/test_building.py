@@ -1,6 +1,9 @@
 """The cache of compiled loops, and Ctrl-C while one compiles."""
 
+import os
 import struct
+import subprocess
+import sys
 
 import numba
 import numpy as np
@@ -56,6 +59,28 @@ def test_a_loop_runs_with_no_room_for_its_cache(cache, monkeypatch):
 
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_open_for_write", no_room)
     assert run_afresh() == run_afresh() == (1234.5678, True)
+
+
+FITS = """
+import covey, numpy as np, pandas as pd
+rng = np.random.default_rng(0)
+data = pd.DataFrame({"x": rng.normal(size=300), "g": rng.choice(list("abcdefghij"), 300)})
+data["y"] = rng.poisson(1, 300)
+for move in ["hmc", "thinning"]:
+    fit = covey.glm_cmcmc("y ~ x + g", data, "poisson", move=move, ess=200, seed=1)
+fit.predict(), fit.loo()
+"""
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    def says_it_compiles():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", FITS]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        return "is compiling" in done.stderr
+
+    assert says_it_compiles()
+    assert not says_it_compiles()
 
 
 def test_ctrl_c_leaves_a_compilation_to_finish(cache, ctrl_c):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from planned import without_jacobians
 from scipy import stats
 from truth import Truth, assert_matches, simulate, worst_error
 
@@ -15,7 +16,6 @@ from covey.families.base import Outcome
 from covey.linalg.design_matrix import DesignMatrix
 from covey.models.glm import joint, planning
 from covey.runtime.workers import Workers
-from covey.sampling.warp import Warp
 
 FAMILY = covey.negative_binomial()
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
@@ -73,8 +73,7 @@ def test_small_posteriors_against_quadrature(y, move):
 
 
 def test_a_missing_jacobian_would_be_caught(monkeypatch):
-    right = Warp.__call__
-    monkeypatch.setattr(Warp, "__call__", lambda *given: (right(*given)[0], 1 + 0 * given[1], 0))
+    without_jacobians(monkeypatch)
     assert worst_error(*fit_and_truth(SMALL["underdispersed"], move="random_walk")) > 8
 
 

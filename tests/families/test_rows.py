@@ -12,7 +12,7 @@ from covey.runtime.workers import Workers
 
 def check(outcome, design, coefficients, threads=1, form=DesignMatrix.of):
     workers, width = Workers(threads), design.shape[1]
-    likelihood = cpu_likelihood(form(design), outcome.family.rows(outcome), workers)
+    likelihood = cpu_likelihood(form(design), outcome.packed(), workers)
     coefficients = with_extras(outcome, coefficients)
     values, gradients = likelihood.values_and_gradients(coefficients)
     only_values, ones = likelihood.values(coefficients), np.ones((1, coefficients.shape[1]))
@@ -79,7 +79,7 @@ def test_far_tails_row_by_row(family, counts):
 def test_numpy_derivatives_agree(family, counts):
     rng = np.random.default_rng(3)
     outcome, eta = outcome_of(family, counts, 200, rng), rng.normal(0, 4, 200)
-    extras = [1.7] * family.rows(outcome).likelihood.extras
+    extras = [1.7] * outcome.packed().likelihood.extras
     slopes, curvatures = outcome.derivatives(eta, *extras)
     np.testing.assert_allclose(slopes, expected(outcome, eta, *extras)[1], rtol=1e-9, atol=1e-12)
     if family.is_linear or not family.has_plateau:
@@ -101,13 +101,11 @@ def test_threads_change_no_bit(rows):
 @every_kind
 def test_overflow_and_nan_never_look_likely(family, counts):
     outcome = outcome_of(family, counts, 100, np.random.default_rng(5))
-    likelihood = cpu_likelihood(DesignMatrix.of(np.ones((100, 1))), family.rows(outcome), Workers())
+    likelihood = cpu_likelihood(DesignMatrix.of(np.ones((100, 1))), outcome.packed(), Workers())
     extremes = [[np.nan], [0.7]]
     if family.is_linear or not family.has_plateau:
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]
-    values = likelihood.values(
-        np.pad(extremes, ((0, 0), (0, family.rows(outcome).likelihood.extras)))
-    )
+    values = likelihood.values(np.pad(extremes, ((0, 0), (0, outcome.packed().likelihood.extras))))
     assert not (values[:-1] > values[-1] - 1000).any()
 
 

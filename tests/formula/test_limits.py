@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from designs import design
 
 import covey
+from covey.formula import limits
 
 
 def noise(rows, columns):
@@ -34,6 +36,17 @@ def noise(rows, columns):
 def test_a_formula_that_would_never_finish_is_refused(right, shape, message):
     with pytest.raises(ValueError, match=message):
         covey.glm_cmcmc(f"y ~ {right}", noise(*shape))
+
+
+def test_only_stored_cells_count(monkeypatch):
+    """A factor of many levels takes two in each row, and a repeated row none."""
+    data = noise(2000, 2).assign(g=np.arange(2000) % 50)
+    monkeypatch.setattr(limits, "MOST_CELLS", 8000)
+    assert design("y ~ v1 + C(g)", data).matrix.shape == (2000, 51)
+    monkeypatch.setattr(limits, "MOST_CELLS", 7999)
+    assert design("y ~ v1 + C(g)", data.assign(v1=data.v1 > 0)).rows == 2000
+    with pytest.raises(ValueError, match="2,000 rows and 4 cells in each"):
+        design("y ~ v1 + C(g)", data)
 
 
 def test_an_order_past_the_number_of_terms_adds_nothing():

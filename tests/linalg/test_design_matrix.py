@@ -105,7 +105,8 @@ def test_the_order_of_columns_that_loops_use(pair):
         only_coded[:, matrix.dense_columns] = 0
         as_looped = np.hstack([matrix.dense, only_coded])
     coefficients, slopes = rng.normal(size=(3, matrix.width)), rng.normal(size=(3, len(whole)))
-    assert_product(matrix.for_loops(coefficients) @ as_looped.T, coefficients, whole.T)
+    in_order = coefficients[:, matrix.loop_columns(matrix.width)]
+    assert_product(in_order @ as_looped.T, coefficients, whole.T)
     assert_product(matrix.from_loops(slopes @ as_looped), slopes, whole)
 
 

@@ -31,6 +31,54 @@ def test_smoothing_agrees_with_arviz(draws, efficiency):
     np.testing.assert_allclose(elpd + p_loo, np.log(np.exp(logs).mean(axis=0)))
 
 
+def awkward_rows(draws):
+    rng = np.random.default_rng(5)
+    normal, uniform = rng.normal(size=(draws, 3)), rng.random((draws, 3))
+    return {
+        "light tails": np.log(0.5 + uniform),
+        "heavy tails": np.log(uniform) * [0.8, 1.5, 4],
+        "far from zero": normal - [1e3, 1e5, 1e7],
+        "sorted": np.sort(-np.square(normal), axis=0),
+        "one wild draw": np.vstack([normal[1:], np.full(3, -60)]),
+        "two clusters": 0.1 * normal - 5 * (uniform < [0.02, 0.15, 0.5]),
+        "ties in the bulk": np.minimum(normal, [-0.3, 0, 1]),
+        "ties in the tail": normal[: draws // 5].repeat(5, axis=0),
+    }
+
+
+@pytest.mark.parametrize("draws", [50, 100, 900])
+@pytest.mark.parametrize("kind", awkward_rows(100))
+def test_awkward_weights_agree_with_arviz(kind, draws):
+    logs = awkward_rows(draws)[kind]
+    weights, shapes = array_stats.psislw(logs.T, r_eff=1, axis=-1)
+    weights = weights - special.logsumexp(weights, axis=1, keepdims=True)
+    elpd, p_loo, k = smoothed(logs, 1).T
+    np.testing.assert_allclose(k, shapes, atol=1e-6)
+    np.testing.assert_allclose(elpd, special.logsumexp(weights + logs.T, axis=1), 1e-12, 1e-6)
+    np.testing.assert_allclose(
+        elpd + p_loo, special.logsumexp(logs, 0) - np.log(len(logs)), 0, 1e-8
+    )
+
+
+def test_ties_with_the_cutoff_keep_their_weight():
+    """With four draws or fewer beyond it, nothing is smoothed."""
+    logs = np.repeat([-4.0, -3, -1], [3, 200, 298])[:, None]
+    with np.errstate(all="ignore"):
+        elpd, _, k = smoothed(np.random.default_rng(6).permutation(logs), 1)[0]
+    assert (elpd, k) == pytest.approx((-np.log(np.exp(-logs).mean()), np.inf))
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_one_draw_with_no_likelihood_makes_its_row_unreliable(value):
+    logs = normal_rows(500, [0, 1], 0.2)
+    logs[17, 0] = value
+    with np.errstate(all="ignore"):
+        found = smoothed(logs, 1)
+    assert found[0, 2] == np.inf
+    assert not np.isfinite(found[0, 0])
+    np.testing.assert_allclose(found[1], smoothed(logs[:, 1:], 1)[0])
+
+
 def test_smoothing_recovers_the_closed_form():
     """Leaving a row out takes 1 from the posterior's precision of 16."""
     outcomes = np.array([0, 1, 3])
@@ -108,6 +156,15 @@ def test_fewer_draws_lower_the_bar(trees, iterations, bar):
     assert f" {bar:.2g}," in loo.verdict
 
 
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_each_imputed_table_needs_draws_of_its_own(trees):
+    tables = [trees.assign(girth=trees.girth + shift) for shift in np.linspace(0, 0.01, 25)]
+    fit = covey.glm_cmcmc("height ~ girth", tables, k=4, it=1, seed=1)
+    assert len(fit.draws) == 100
+    with pytest.raises(ValueError, match="for each imputed table"):
+        fit.loo()
+
+
 def test_compare_pairs_rows_by_their_labels(trees):
     full = covey.glm_cmcmc("height ~ girth", trees, seed=1)
     null = covey.glm_cmcmc("height ~ 1", trees.sort_values("height"), seed=1)
@@ -139,14 +196,14 @@ def test_loo_matches_refits(family):
     table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9)})
     formula = "cbind(y, 9 - y) ~ x" if family.name == "binomial" else "y ~ x"
     override = {"gaussian": {"sigma_upper": 1}}.get(family.name)
-    options = {"prior_var": 4, "prior_override": override, "seed": 1}
+    options = {"prior_var": 4, "prior_override": override, "ess": 20_000, "seed": 1}
     exact = []
     for row in range(16):
         draws = covey.glm_cmcmc(formula, table.drop(row), family, **options).draws
         scale = draws.get("sigma2", 1 / draws.get("alpha", 1)) ** 0.5
         logs = log_likelihood(family, draws.Intercept + draws.x * x[row], table.y[row], scale, 9)
         exact.append(special.logsumexp(logs) - np.log(len(logs)))
-    loo = covey.glm_cmcmc(formula, table, family, ess=20_000, **options).loo()
+    loo = covey.glm_cmcmc(formula, table, family, **options).loo()
     np.testing.assert_allclose(loo.pointwise["elpd"], exact, atol=0.12)
     assert 1 < loo.p_loo < 5
 

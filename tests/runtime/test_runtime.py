@@ -20,6 +20,7 @@ from covey.runtime import progress, workers
 ROWS = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 2)), columns=["x", "y"])
 METHODS = {
     "predict": lambda fit: fit.predict(),
+    "posterior_predict": lambda fit: fit.posterior_predict(seed=1),
     "loo": lambda fit: fit.loo(),
     "extend": lambda fit: fit.extend().predict(),
 }
@@ -58,6 +59,20 @@ def test_threads_and_progress_hold_after_the_fit(way, method, pools, capsys, tmp
 
     assert used() == (6, True)
     assert used(threads=1, progress=False) == (1, False)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("method", ["predict", "posterior_predict", "loo"])
+def test_the_number_of_threads_changes_no_result(method, repeats, pools):
+    def found(threads):
+        rows = pd.concat([ROWS] * repeats, ignore_index=True)
+        fit = covey.glm_cmcmc("y ~ x", rows, seed=1, threads=threads, progress=False)
+        pools.clear()
+        result = METHODS[method](fit)
+        assert max(pools, default=1) == threads
+        return np.asarray(getattr(result, "pointwise", result))
+
+    np.testing.assert_array_equal(found(1), found(2))
 
 
 def test_an_extension_may_have_settings_of_its_own(pools, capsys):

@@ -28,6 +28,14 @@ def test_ess_matches_arviz(correlation, iterations, particles):
     np.testing.assert_allclose(mean_ess(path), array_stats.ess(by_chain, method="mean"), rtol=1e-3)
 
 
+@pytest.mark.parametrize("correlation", [0.0, 0.2, 0.5, 0.8])
+@pytest.mark.parametrize(("iterations", "particles"), [(40, 128), (1000, 4)])
+def test_the_unbiased_ess_gives_the_error_of_a_mean(correlation, iterations, particles):
+    path, lags = autoregressive(correlation, iterations, particles, 200), np.arange(iterations)
+    variance = np.mean(correlation ** np.abs(lags - lags[:, None])) / particles
+    assert 0.98 < np.sqrt(np.mean(1 / mean_ess(path, unbiased=True)) / variance) < 1.06
+
+
 def test_nested_r_hat_matches_arviz():
     path = autoregressive(0.9, 50, 128, 1) + 0.02 * groups_of(128)[:, None]
     ranks = stats.rankdata(path).reshape(50, 128)

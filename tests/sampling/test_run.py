@@ -50,4 +50,6 @@ def test_a_run_stops_and_warns_at_its_cap(data, monkeypatch):
 def test_a_sticky_independence_move_hands_over_to_hmc(monkeypatch):
     separated = {"y": [0, 0, 0, 1, 1, 1], "x": [1, 2, 3, 4, 5, 6]}
     monkeypatch.setattr(pilot.Pilot, "is_promising", lambda *_: True)
+    # With its skew taken out, this posterior would not make the move stick.
+    monkeypatch.setattr("covey.models.glm.planning.unskewed", lambda posterior, *_: posterior)
     assert covey.glm_cmcmc("y ~ x", separated, "binomial", seed=1).move == "hmc"

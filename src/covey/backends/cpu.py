@@ -3,9 +3,10 @@
 import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
+from covey.compiled.coded import interleave
 from covey.compiled.likelihood import TILE_ROWS, likelihood_loop
 from covey.compiled.rows import PackedRows
-from covey.compiled.simd import WIDTH
+from covey.compiled.simd import WIDTH, aligned_zeros
 from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers, slices
 
@@ -22,25 +23,27 @@ class CpuLikelihood(BatchedLikelihood):
 
     def __init__(self, design: DesignMatrix, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
-        self.cost = float(design.dense.size + 3 * design.codes.size + 12 * len(design))
+        self.cost = float(design.row_cost * len(design))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         design, rows = self._design, self._rows
-        count, width = (coefficients := design.for_loops(coefficients)).shape
-        loop = likelihood_loop(rows.likelihood, with_gradient, not design.is_dense)
-        packed = _pack(coefficients)
+        count = len(coefficients)
+        loop = likelihood_loop(rows.likelihood, with_gradient, rows.weights is not None)
+        # The last particle is repeated to fill a block.
+        packed = pack(
+            coefficients, np.minimum(np.arange(count + -count % WIDTH), count - 1), design
+        )
+        width = packed.shape[1] // WIDTH
         gradient_width = width * WIDTH if with_gradient else 0
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
             block, lanes = piece
             values = np.zeros((lanes.stop - lanes.start, WIDTH))
-            gradients = _aligned_zeros(len(values), gradient_width)
-            response = rows.shift[block], rows.first[block], rows.second[block]
-            tile = _aligned_zeros(1, TILE_ROWS * WIDTH)[0]
-            entries = design.dense[block], design.codes[block], design.values[block]
-            loop(*entries, *response, packed[lanes], values, gradients, tile)
+            gradients = aligned_zeros(len(values), gradient_width)
+            tile, response = aligned_zeros(1, TILE_ROWS * WIDTH)[0], rows.of_block(block)
+            loop(design.arrays(block), response, packed[lanes], values, gradients, tile)
             return values, gradients
 
         pieces = self._pieces(len(packed))
@@ -51,31 +54,26 @@ class CpuLikelihood(BatchedLikelihood):
         if with_gradient:
             gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
             gradients = design.from_loops(gradients)
-        return values.ravel()[:count], gradients[:count]
+        return values.ravel()[:count] + rows.constant, gradients[:count]
 
     def _pieces(self, lane_count: int) -> list[tuple[slice, slice]]:
-        blocks = slices(self._design.shape[0], _BLOCK_ROWS)
+        design = self._design
+        # Coded rows are cheap, so it takes more of them to repay reading many coefficients. A long
+        # table can spare its threads some hand-overs.
+        times = max(1 if design.is_dense else 1 + design.width // 256, min(len(design) // 2**17, 8))
+        blocks = slices(len(design), times * _BLOCK_ROWS)
         shares = min(
             self._workers.threads, int(self.cost * lane_count * WIDTH / _LEAST_WORK_PER_TASK)
         )
-        size = max(1, _COEFFICIENTS_PER_TASK // (WIDTH * max(self._design.width, 1)))
+        size = max(1, _COEFFICIENTS_PER_TASK // (WIDTH * max(design.width, 1)))
         if shares > 1 and len(blocks) < 4 * shares:
             size = min(size, -(-lane_count // shares))
         return [(block, lanes) for block in blocks for lanes in slices(lane_count, size)]
 
 
-def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
-    """A vector that straddles two cache lines takes twice as long to load."""
-    raw = np.zeros(rows * columns + 8)
-    skip = -raw.__array_interface__["data"][0] // 8 % 8
-    return raw[skip : skip + rows * columns].reshape(rows, columns)
-
-
-def _pack(coefficients: np.ndarray) -> np.ndarray:
-    """(particles, p) as (blocks, p * WIDTH), with the last particle repeated to fill a block."""
-    count, width = coefficients.shape
-    if count % WIDTH:
-        coefficients = coefficients[np.minimum(np.arange(count + -count % WIDTH), count - 1)]
-    packed = _aligned_zeros(len(coefficients) // WIDTH, width * WIDTH)
-    packed.reshape(-1, width, WIDTH)[:] = coefficients.reshape(-1, WIDTH, width).transpose(0, 2, 1)
+def pack(coefficients: np.ndarray, order: np.ndarray, design: DesignMatrix) -> np.ndarray:
+    """The particles in `order`, as (blocks, WIDTH for each of the design's `loop_columns`)."""
+    columns = design.loop_columns(coefficients.shape[1])
+    packed = aligned_zeros(len(order) // WIDTH, len(columns) * WIDTH)
+    interleave(np.require(coefficients, float, ["C", "W"]), order, columns, packed)
     return packed

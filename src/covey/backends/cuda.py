@@ -7,6 +7,7 @@ import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
 from covey.compiled.rows import PackedRows, RowLikelihood
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import slices
 
 # A thread's coefficients and gradient fit in its 255 registers up to this width.
@@ -16,7 +17,7 @@ _PARTICLES_PER_LAUNCH = 1024
 # Enough chunks of rows to fill a large device with 128 particles.
 _MOST_CHUNKS = 2048
 _LEAST_CHUNK_ROWS = 32
-_PREDICTORS_PER_PRODUCT = 2**25
+_PREDICTORS_PER_PRODUCT = _CELLS_PER_UPLOAD = 2**25
 _WORKSPACE_BYTES = 8 * _MOST_CHUNKS * _PARTICLES_PER_LAUNCH * (MOST_FUSED_WIDTH + 1)
 
 
@@ -56,18 +57,21 @@ def source_for(row: RowLikelihood, width: int) -> str:
 class CudaLikelihood(BatchedLikelihood):
     name = "cuda"
 
-    def __init__(self, design: np.ndarray, rows: PackedRows) -> None:
+    def __init__(self, design: DesignMatrix, rows: PackedRows) -> None:
         self._cupy = cupy = usable_cupy()
-        needed = design.nbytes + 3 * rows.shift.nbytes + _WORKSPACE_BYTES
+        needed = 8 * len(design) * (design.width + 4) + _WORKSPACE_BYTES
         free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
         if needed > free:
             raise NoGpuError(
                 f"the data need {needed / 1e9:.1f} GB, and the GPU has {free / 1e9:.1f} GB free"
             )
-        self._design = cupy.asarray(design)
-        self._response = [cupy.asarray(part) for part in (rows.shift, rows.first, rows.second)]
+        self._design, self._constant = cupy.empty(design.shape), rows.constant
+        for block in slices(len(design), max(1, _CELLS_PER_UPLOAD // design.width)):
+            self._design[block] = cupy.asarray(design[block].toarray())
+        weights = np.ones(len(design)) if rows.weights is None else rows.weights
+        self._response = cupy.asarray(np.column_stack([*rows.of_block(slice(None))[:3], weights]))
         self._module = cupy.RawModule(code=source_for(rows.likelihood, design.shape[1]))
-        self.cost = float(design.size + 12 * len(design))
+        self.cost = float(len(design) * (design.width + 12))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
@@ -82,14 +86,14 @@ class CudaLikelihood(BatchedLikelihood):
             values[part] = cupy.asnumpy(found)
             if with_gradient:
                 gradients[part] = cupy.asnumpy(slopes).T
-        return values, gradients
+        return values + self._constant, gradients
 
     def _fused(self, coefficients: Any, with_gradient: bool) -> tuple[Any, Any]:
         grid, sizes = _launch_shape(len(self._design), coefficients.shape[1])
         values = self._cupy.empty((grid[0], coefficients.shape[1]))
         gradients = self._cupy.empty((grid[0], *coefficients.shape) if with_gradient else (1, 1))
         kernel = self._module.get_function("fused_gradients" if with_gradient else "fused_values")
-        arguments = self._design, *self._response, coefficients, values, gradients, *sizes
+        arguments = self._design, self._response, coefficients, values, gradients, *sizes
         kernel(grid, (_BLOCK_THREADS,), arguments)
         return values.sum(axis=0), gradients.sum(axis=0) if with_gradient else None
 
@@ -104,8 +108,11 @@ class CudaLikelihood(BatchedLikelihood):
             grid, sizes = _launch_shape(len(eta), particles)
             partial = self._cupy.empty((grid[0], particles))
             slopes = self._cupy.empty((grid[0], len(extras), particles))
-            response = (part[block] for part in self._response)
-            kernel(grid, (_BLOCK_THREADS,), (eta, *response, extras, partial, slopes, *sizes))
+            kernel(
+                grid,
+                (_BLOCK_THREADS,),
+                (eta, self._response[block], extras, partial, slopes, *sizes),
+            )
             values += partial.sum(axis=0)
             if with_gradient:
                 gradients[:width] += self._design[block].T @ eta

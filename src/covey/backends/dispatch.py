@@ -17,6 +17,8 @@ from covey.runtime.workers import Workers
 # In multiplications for one pass: about two CPU seconds of sampling, which is roughly what starting
 # CUDA and compiling should take. It is an estimate, not a measurement on a GPU.
 LEAST_GPU_COST = 5e6
+# The GPU reads a design with its zeros, which stops paying at about this many for each other cell.
+_MOST_ZEROS = 20
 _AGREEMENT = 1e-7
 
 
@@ -82,15 +84,16 @@ def choose_likelihood(
     """`full_passes` says whether sampling is expected to read every row for every proposal."""
     if backend == "cuda":
         with _explained():
-            chosen, reason = _on_gpu(design.toarray(), rows, on_cpu), "as asked"
+            chosen, reason = _on_gpu(design, rows, on_cpu), "as asked"
     elif backend == "cpu":
         chosen, reason = on_cpu, "as asked"
-    elif not full_passes or on_cpu.cost < LEAST_GPU_COST:
+    elif not full_passes or on_cpu.cost < max(
+        LEAST_GPU_COST, len(design) * design.width / _MOST_ZEROS
+    ):
         chosen, reason = on_cpu, "since the work would not repay a GPU"
     else:
         try:
-            usable_cupy()  # Before a design of codes is written out.
-            chosen, reason = _on_gpu(design.toarray(), rows, on_cpu), "since the work repays it"
+            chosen, reason = _on_gpu(design, rows, on_cpu), "since the work repays it"
         except NoGpuError as error:
             chosen, reason = on_cpu, f"since {error}"
     workers.progress.say(f"Back end: {chosen.name}, {reason}.")
@@ -105,9 +108,9 @@ def _explained() -> Iterator[None]:
         raise ValueError(f"backend='cuda' cannot run: {error}. Or use backend='cpu'.") from error
 
 
-def _on_gpu(design: np.ndarray, rows: PackedRows, on_cpu: Likelihood) -> Likelihood:
+def _on_gpu(design: DesignMatrix, rows: PackedRows, on_cpu: Likelihood) -> Likelihood:
     """Checked by one batch on both, at coefficients that keep the linear predictor moderate."""
-    sizes = np.maximum(design.max(axis=0), -design.min(axis=0)) * design.shape[1]
+    sizes = design.largest() * design.width
     sizes = np.append(sizes, np.ones(rows.likelihood.extras))
     trial = np.random.default_rng(0).uniform(0.1, 1, (16, len(sizes))) / np.where(sizes, sizes, 1)
     try:

@@ -11,12 +11,21 @@ struct Row { double value, slope, extra_slopes[EXTRAS ? EXTRAS : 1]; };
 
 // FAMILY
 
+struct Response { double shift, first, second, weight; };
+
+__device__ inline Row weighted_row(double eta, Response given, const double* extras) {
+    Row row = ROW(eta, given.first, given.second, extras);
+    row.value *= given.weight;
+    row.slope *= given.weight;
+    for (int extra = 0; extra < EXTRAS; extra++) row.extra_slopes[extra] *= given.weight;
+    return row;
+}
+
 // `coefficients` is (SIZE, particles), `values` is (chunks, particles), and `gradients` is
 // (chunks, SIZE, particles). A thread keeps its coefficients and gradient in registers.
 template <bool with_gradient>
 __device__ inline void fused(
-    const double* __restrict__ design, const double* __restrict__ shift,
-    const double* __restrict__ first, const double* __restrict__ second,
+    const double* __restrict__ design, const Response* __restrict__ response,
     const double* __restrict__ coefficients, double* values, double* gradients,
     long long rows, long long chunk_rows, long long particles
 ) {
@@ -30,10 +39,10 @@ __device__ inline void fused(
     }
     for (long long at = chunk * chunk_rows; at < rows && at < (chunk + 1) * chunk_rows; at++) {
         const double* entries = design + at * WIDTH;
-        double eta = shift[at];
+        double eta = response[at].shift;
 #pragma unroll
         for (int column = 0; column < WIDTH; column++) eta += entries[column] * own[column];
-        Row row = ROW(eta, first[at], second[at], (own + WIDTH));
+        Row row = weighted_row(eta, response[at], own + WIDTH);
         total += row.value;
         if (with_gradient) {
 #pragma unroll
@@ -53,11 +62,10 @@ __device__ inline void fused(
 }
 
 #define ARGUMENTS                                                                               \
-    const double* design, const double* shift, const double* first, const double* second,       \
+    const double* design, const Response* response,                                             \
     const double* coefficients, double* values, double* gradients,                              \
     long long rows, long long chunk_rows, long long particles
-#define PASSED \
-    design, shift, first, second, coefficients, values, gradients, rows, chunk_rows, particles
+#define PASSED design, response, coefficients, values, gradients, rows, chunk_rows, particles
 
 extern "C" __global__ void fused_values(ARGUMENTS) { fused<false>(PASSED); }
 
@@ -66,7 +74,7 @@ extern "C" __global__ void fused_gradients(ARGUMENTS) { fused<true>(PASSED); }
 // For designs too wide for registers: `eta` (rows, particles) comes from a matrix product, and
 // is overwritten with the slopes.
 extern "C" __global__ void from_predictors(
-    double* eta, const double* shift, const double* first, const double* second,
+    double* eta, const Response* response,
     const double* extras, double* values, double* extra_slopes,
     long long rows, long long chunk_rows, long long particles
 ) {
@@ -75,7 +83,7 @@ extern "C" __global__ void from_predictors(
     double own[EXTRAS + 1], gradient[EXTRAS + 1] = {}, total = 0;
     for (int extra = 0; extra < EXTRAS; extra++) own[extra] = extras[extra * particles + particle];
     for (long long at = chunk * chunk_rows; at < rows && at < (chunk + 1) * chunk_rows; at++) {
-        Row row = ROW(eta[at * particles + particle] + shift[at], first[at], second[at], own);
+        Row row = weighted_row(eta[at * particles + particle] + response[at].shift, response[at], own);
         total += row.value;
         eta[at * particles + particle] = row.slope;
         for (int extra = 0; extra < EXTRAS; extra++) gradient[extra] += row.extra_slopes[extra];

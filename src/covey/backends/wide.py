@@ -23,7 +23,8 @@ class WideLikelihood(BatchedLikelihood):
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        count, loop, rows = len(coefficients), predictor_loop(self._rows.likelihood), self._rows
+        count, rows = len(coefficients), self._rows
+        loop = predictor_loop(rows.likelihood, rows.weights is not None)
         padded = coefficients[np.minimum(np.arange(count + -count % WIDTH), count - 1)]
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray | None]:
@@ -31,8 +32,7 @@ class WideLikelihood(BatchedLikelihood):
             own, extras = np.split(padded[particles].T, [self._design.shape[1]])
             eta, extras = self._design[block] @ own, extras.copy()
             values, extra_slopes = np.zeros(eta.shape[1]), np.zeros(extras.shape)
-            response = rows.shift[block], rows.first[block], rows.second[block]
-            loop(eta.ravel(), *response, extras, values, extra_slopes)
+            loop(eta, rows.of_block(block), extras, values, extra_slopes)
             if not with_gradient:
                 return values, None
             return values, np.hstack([eta.T @ self._design[block], extra_slopes.T])
@@ -45,4 +45,4 @@ class WideLikelihood(BatchedLikelihood):
             values[group] += part[0]
             if part[1] is not None:
                 gradients[group] += part[1]
-        return values[:count], gradients[:count]
+        return values[:count] + rows.constant, gradients[:count]

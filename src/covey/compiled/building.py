@@ -16,7 +16,11 @@ from numba.extending import register_jitable
 
 from covey.runtime.workers import on_another_thread
 
+Loop = Callable[..., None]
+
 inlined: Callable[[Any], Any] = register_jitable(forceinline=True, error_model="numpy")
+# Put into its caller before typing, so branches on the caller's constants are never compiled.
+pasted: Callable[[Any], Any] = numba.njit(inline="always")
 called: Callable[[Any], Any] = register_jitable(error_model="numpy")
 
 
@@ -27,8 +31,11 @@ def _source_checksum(*folders: Path) -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in files))
 
 
-def compile_loop(function: Callable[..., None], *folders: Path) -> Callable[..., None]:
-    """`folders` hold any code that it calls from outside this one."""
+def compile_loop(function: Loop, *folders: Path) -> Loop:
+    """`folders` hold any code that it calls from outside this one.
+
+    It may close over no inner function: that pickles anew in each process, and misses the cache.
+    """
     loops, lock, is_ready = list[Any](), threading.Lock(), False
 
     def first_call(*arguments: Any) -> None:

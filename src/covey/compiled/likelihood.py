@@ -1,13 +1,13 @@
 """The fused loop: linear predictor, likelihood and gradient for a tile of rows at a time."""
 
 import functools
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from covey.compiled import maths
-from covey.compiled.building import compile_loop, inlined
-from covey.compiled.rows import Row, RowLikelihood
+from covey.compiled.building import Loop, compile_loop, inlined, pasted
+from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, fill, load, load_one, load_several, store
 
 # Few enough rows that the product of their factors stays in range, and the tile in cache.
@@ -47,90 +47,127 @@ def _add_product(
 
 @inlined
 def _add_coded_product(
-    codes: np.ndarray, values: np.ndarray, first: int, vectors: np.ndarray, out: np.ndarray
+    codes: np.ndarray, values: np.ndarray, top: int, rows: int, first: int, vectors: Any, out: Any
 ) -> None:
     """The coded columns' vectors start at the `first`."""
-    for row in range(len(codes)):
-        total = load(out, row * WIDTH)
-        for entry in range(codes.shape[1]):
-            total = total + load(vectors, (first + codes[row, entry]) * WIDTH) * values[row, entry]
-        store(out, row * WIDTH, total)
+    entries = codes.shape[1]
+    for entry in range(entries):
+        for row in range(rows):
+            at = (top + row) * entries + entry
+            vector = load(vectors, (first + codes[np.uintp(top + row), np.uintp(entry)]) * WIDTH)
+            store(out, row * WIDTH, load(out, row * WIDTH) + vector * load_one(values, at))
 
 
 @inlined
 def _add_coded_transposed_product(
-    codes: np.ndarray, values: np.ndarray, first: int, vectors: np.ndarray, out: np.ndarray
+    codes: np.ndarray, values: np.ndarray, top: int, rows: int, first: int, vectors: Any, out: Any
 ) -> None:
-    for row in range(len(codes)):
+    entries = codes.shape[1]
+    for row in range(rows * (entries > 0)):
         vector = load(vectors, row * WIDTH)
-        for entry in range(codes.shape[1]):
-            place = (first + codes[row, entry]) * WIDTH
-            store(out, place, load(out, place) + vector * values[row, entry])
+        for entry in range(entries):
+            place = (first + codes[np.uintp(top + row), np.uintp(entry)]) * WIDTH
+            value = load_one(values, (top + row) * entries + entry)
+            store(out, place, load(out, place) + vector * value)
 
 
-@inlined
-def add_extra_slopes(found: Row, slopes: np.ndarray, start: int, stride: int) -> None:
-    for extra in range(len(found) - 3):
-        place = start + extra * stride
-        store(slopes, place, load(slopes, place) + found[3 + extra])
+@pasted
+def add_predictors(
+    design: tuple[np.ndarray, ...], top: int, rows: int, coefficients: np.ndarray, tile: np.ndarray
+) -> None:
+    """Of some rows of a `DesignMatrix`'s three arrays, at one block of its `loop_columns`."""
+    dense, codes, values = design
+    width = dense.shape[1]
+    _add_product(dense, (top * width, width, 1), (rows, width), coefficients, tile)
+    _add_coded_product(codes, values, top, rows, width, coefficients, tile)
+
+
+@pasted
+def tile_sum(
+    row_likelihood: Any,
+    factor_sign: float,
+    with_gradient: bool,
+    weighted: bool,
+    response: Any,
+    top: int,
+    rows: int,
+    eta: Any,
+    extras: Any,
+    extra_slopes: Any,
+) -> Any:
+    """The log likelihood of some rows from the `top`.
+
+    `eta` is an array, where their predictors start in it, and their stride; they are overwritten
+    with their slopes. `extra_slopes` is laid out likewise, and is added to.
+    """
+    (shift, first, second, weights), (tile, start, stride) = response, eta
+    total, product = fill(0.0), fill(1.0)
+    for row in range(top, top + rows):
+        place = start + (row - top) * stride
+        own, weight = load(tile, place) + load_one(shift, row), fill(1.0)
+        found = row_likelihood(own, load_one(first, row), load_one(second, row), *extras)
+        if weighted:
+            weight = load_one(weights, row)
+            if factor_sign:
+                total = total + weight * (factor_sign * maths.log(found[1]))
+        else:
+            product = product * found[1]
+        total = total + weight * found[0]
+        if with_gradient:
+            store(tile, place, weight * found[2])
+            for extra in range(len(found) - 3):
+                slopes, at = extra_slopes[0], extra_slopes[1] + extra * extra_slopes[2]
+                store(slopes, at, load(slopes, at) + weight * found[3 + extra])
+    return total + factor_sign * maths.log(product) if factor_sign else total
 
 
 @functools.cache
-def likelihood_loop(kind: RowLikelihood, with_gradient: bool, coded: bool) -> Callable[..., None]:
+def likelihood_loop(kind: RowLikelihood, with_gradient: bool, weighted: bool) -> Loop:
     """The loop for one kind of row, compiled when it is first called.
 
-    It takes a `DesignMatrix`'s three arrays, each row's shift of the linear predictor and two
-    response numbers, and the coefficients `for_loops` of blocks of WIDTH particles (blocks,
-    any * WIDTH), which end with any extras. It adds to `totals` (blocks, WIDTH) and, if asked for,
-    their `gradients`.
+    It takes a `DesignMatrix`'s three arrays, `PackedRows.of_block`, and the `loop_columns`
+    of blocks of WIDTH particles (blocks, any * WIDTH), which end with any extras. It
+    adds to `totals` (blocks, WIDTH) and, if asked for, their `gradients`.
     """
-    row_likelihood, factor_sign, extras = kind.function, kind.factor_sign, kind.extras
+    function, sign, count = kind.function, kind.factor_sign, kind.extras
 
     def loop(
-        design: np.ndarray,
-        codes: np.ndarray,
-        values: np.ndarray,
-        shift: np.ndarray,
-        first: np.ndarray,
-        second: np.ndarray,
+        design: tuple[np.ndarray, ...],
+        response: tuple[np.ndarray, ...],
         coefficients: np.ndarray,
         totals: np.ndarray,
         gradients: np.ndarray,
         tile: np.ndarray,
     ) -> None:
-        width, first_extra = design.shape[1], coefficients.shape[1] - extras * WIDTH
-        for top in range(0, len(shift), TILE_ROWS):
-            rows = min(TILE_ROWS, len(shift) - top)
-            part = slice(top, top + rows)
+        (dense, codes, values), size = design, coefficients.shape[1]
+        width, first_extra = dense.shape[1], size - count * WIDTH
+        for top in range(0, len(dense), TILE_ROWS):
+            rows = min(TILE_ROWS, len(dense) - top)
             for block in range(len(coefficients)):
-                own = coefficients[block]
                 for row in range(rows):
-                    store(tile, row * WIDTH, load_one(shift, top + row))
-                _add_product(design, (top * width, width, 1), (rows, width), own, tile)
-                if coded:
-                    _add_coded_product(codes[part], values[part], width, own, tile)
-                total, product = fill(0.0), fill(1.0)
-                parameters = load_several(own, first_extra, WIDTH, extras)
-                for row in range(rows):
-                    eta, at = load(tile, row * WIDTH), top + row
-                    found = row_likelihood(
-                        eta, load_one(first, at), load_one(second, at), *parameters
-                    )
-                    total, product = total + found[0], product * found[1]
-                    if with_gradient:
-                        store(tile, row * WIDTH, found[2])
-                        add_extra_slopes(found, gradients, block * len(own) + first_extra, WIDTH)
-                if factor_sign:
-                    total = total + factor_sign * maths.log(product)
+                    store(tile, row * WIDTH, fill(0.0))
+                add_predictors(design, top, rows, coefficients[block], tile)
+                extras = load_several(coefficients, block * size + first_extra, WIDTH, count)
+                extra_slopes = gradients, block * size + first_extra, WIDTH
+                eta = tile, 0, WIDTH
+                total = tile_sum(
+                    function,
+                    sign,
+                    with_gradient,
+                    weighted,
+                    response,
+                    top,
+                    rows,
+                    eta,
+                    extras,
+                    extra_slopes,
+                )
                 store(totals, block * WIDTH, load(totals, block * WIDTH) + total)
                 if with_gradient:
                     slopes = gradients[block]
-                    _add_product(design, (top * width, 1, width), (width, rows), tile, slopes)
-                    if coded:
-                        _add_coded_transposed_product(
-                            codes[part], values[part], width, tile, slopes
-                        )
+                    _add_product(dense, (top * width, 1, width), (width, rows), tile, slopes)
+                    _add_coded_transposed_product(codes, values, top, rows, width, tile, slopes)
 
     # Loops with one name would share a cache index, which parallel processes can corrupt.
-    loop.__qualname__ = f"{kind.name}{'_gradient' * with_gradient}{'_coded' * coded}"
+    loop.__qualname__ = f"{kind.name}{'_gradient' * with_gradient}{'_weighted' * weighted}"
     return compile_loop(loop, kind.file.parent)

@@ -39,7 +39,9 @@ class RowLikelihood:
 class PackedRows:
     """Each row's `likelihood` gets `design @ beta + shift`, `first` and `second`.
 
-    Terms that hold no eta may be summed apart, in the fewer rows of a `normaliser`.
+    Terms that hold no eta may be summed apart, in the fewer rows of a `normaliser`, among which
+    each row has its place in `normaliser_rows`. Any `weights` multiply the rows' log likelihoods,
+    and `constant` is added to their sum.
     """
 
     likelihood: RowLikelihood
@@ -47,6 +49,14 @@ class PackedRows:
     first: np.ndarray
     second: np.ndarray
     normaliser: "PackedRows | None" = None
+    normaliser_rows: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    constant: float = 0.0
+
+    def of_block(self, rows: slice) -> tuple[np.ndarray, ...]:
+        """As the loops take them. Rows with no weights leave their last array unread."""
+        weights = self.first if self.weights is None else self.weights
+        return self.shift[rows], self.first[rows], self.second[rows], weights[rows]
 
     @classmethod
     def of(

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -21,6 +22,13 @@ _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 # Fusing a multiply with an add is the only liberty allowed: NaN and infinity keep their meaning.
 _FUSE = ("contract",)
+
+
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """A vector that straddles two cache lines takes twice as long to load."""
+    raw = np.zeros(rows * columns + 8)
+    skip = -raw.__array_interface__["data"][0] // 8 % 8
+    return raw[skip : skip + rows * columns].reshape(rows, columns)
 
 
 class VectorType(types.Type):
@@ -154,6 +162,23 @@ def any_less(typing: Any, left: Any, right: Any) -> Any:
 
     signature, lower = _lanewise(emit, left, right)
     return types.boolean(*signature.args), lower
+
+
+@intrinsic
+def append_less(typing: Any, array: Any, start: Any, value: Any, limit: Any) -> Any:
+    """Write the lanes that are under a number to a flat array from `start`, and count them."""
+
+    def lower(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        address = _address(context, builder, signature, operands)
+        mask = builder.fcmp_ordered("<", operands[2], _spread(builder, operands[3]))
+        kind = ir.FunctionType(ir.VoidType(), [_FLOATS, address.type, mask.type])
+        name = f"llvm.masked.compressstore.v{WIDTH}f64"
+        write = cgutils.get_or_insert_function(builder.module, kind, name)
+        builder.call(write, [operands[2], address, mask])
+        count = builder.ctpop(builder.bitcast(mask, ir.IntType(WIDTH)))
+        return builder.zext(count, context.get_value_type(types.intp))
+
+    return types.intp(array, types.intp, vector_type, types.float64), lower
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -57,6 +57,11 @@ class Family(abc.ABC):
 
     # What follows is None unless offered. Whatever needs one is then skipped, or refused by name.
     dispersion: ClassVar[Dispersion | None] = None
+    # (outcome, repeats, one_each): rows with the same linear predictor, merged by sufficient
+    # statistics. `one_each` has one of each kind, weighted by their number. With `adds_exposures`,
+    # their offsets may differ.
+    merged: ClassVar[Any] = None
+    adds_exposures: ClassVar[bool] = False
     # (outcome, eta, curvatures, reach): a bound on each row's within `reach` of `eta`. It opens
     # the thinning move, and docs/thinning.md derives each.
     third_derivative_bound: ClassVar[Any] = None
@@ -145,16 +150,23 @@ class Family(abc.ABC):
 
 @dataclass(frozen=True)
 class Outcome:
-    """A valid response. `trials` is None except for binomial counts, where `y` is successes."""
+    """A valid response. `trials` is None except for binomial counts, where `y` is successes.
+
+    Merged rows may have `weights`, by which their log likelihoods are multiplied. `leftover` is
+    what the compiled rows then lack of those that were merged.
+    """
 
     family: Family
     y: np.ndarray
     trials: np.ndarray | None = None
     offset: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    leftover: float = 0.0
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Outcome":
-        trials, offset = (None if v is None else v[rows] for v in (self.trials, self.offset))
-        return Outcome(self.family, self.y[rows], trials, offset)
+        others = self.trials, self.offset, self.weights
+        trials, offset, weights = (None if own is None else own[rows] for own in others)
+        return Outcome(self.family, self.y[rows], trials, offset, weights)
 
     @property
     def shift(self) -> np.ndarray | float:
@@ -170,7 +182,14 @@ class Outcome:
         return np.ones(len(self.y)) if self.trials is None else self.trials
 
     def derivatives(self, eta: np.ndarray, *extras: Any) -> Pair:
-        return self.family.derivatives(self, eta, *extras)
+        slopes, curvatures = self.family.derivatives(self, eta, *extras)
+        return self.weighted(slopes), self.weighted(curvatures)
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        return values if self.weights is None else self.weights * values
+
+    def packed(self) -> PackedRows:
+        return replace(self.family.rows(self), weights=self.weights, constant=self.leftover)
 
     def log_rate(self, total: float) -> float:
         """The constant that, under a log link, makes the means add up to `total`."""

@@ -16,6 +16,7 @@ from covey.errors import check_choice, listed
 from covey.families.augmentation import PolyaGamma, Utilities
 from covey.families.base import Family, Outcome, Pair, log_choose
 from covey.families.response import Response
+from covey.linalg.repeats import Repeats
 
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 # Just over the largest third derivative of a success's log probability.
@@ -93,7 +94,12 @@ class Binomial(Family):
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:
-        return rng.binomial(1 if trials is None else trials.astype(np.int64), self.mean(eta))
+        if trials is None:  # Several times quicker.
+            return (self.mean(eta) > rng.random(eta.shape[::-1]).T).astype(np.int8)
+        return rng.binomial(trials.astype(np.int64), self.mean(eta))
+
+    def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
+        return Outcome(self, repeats.sums(outcome.y), repeats.sums(outcome.trials), one_each.offset)
 
     def moments(self, outcome: Outcome, eta: np.ndarray) -> tuple[np.ndarray, ...]:
         trials, rate = outcome.trials_or_ones, self.mean(eta)
@@ -141,7 +147,8 @@ class Logit(Binomial):
     def third_derivative_bound(
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
     ) -> np.ndarray:
-        return np.minimum(curvatures * np.exp(reach), _trials(outcome) / (6 * 3**0.5))
+        skews = np.minimum((np.abs(eta) + reach) / 2, 1)
+        return np.minimum(curvatures * np.exp(reach) * skews, _trials(outcome) / (6 * 3**0.5))
 
     def integrated_likelihood(
         self, outcome: Outcome, eta: np.ndarray, sds: np.ndarray | None, derivatives: int

@@ -1,6 +1,7 @@
 """The Gamma family: positive outcomes whose sd is a constant share of their mean."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill
 from covey.families.base import Dispersion, Family, Outcome, Pair, log_sum_exp
 from covey.families.response import Response
+from covey.linalg.repeats import Repeats
 from covey.priors.scale import Parameter
 
 # Past this shape the exact terms cancel, and Stirling's series is the more accurate.
@@ -94,6 +96,11 @@ class Gamma(Family):
     ) -> np.ndarray:
         (shape,) = extras
         return rng.gamma(shape, np.exp(eta) / shape)
+
+    def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
+        means = repeats.sums(outcome.y) / repeats.sums()
+        ratios = outcome.y / means[repeats.places]
+        return replace(one_each, y=means, leftover=float((np.log(ratios) - (ratios - 1)).sum()))
 
     def third_derivative_bound(
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray

@@ -1,6 +1,7 @@
 """The Gaussian family: normal errors of one variance."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill
 from covey.families.base import Dispersion, Family, Outcome, Pair
 from covey.families.response import Response
+from covey.linalg.repeats import Repeats
 from covey.priors.scale import Parameter
 
 
@@ -101,3 +103,8 @@ class Gaussian(Family):
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:
         return rng.normal(self.mean(eta), np.sqrt(*extras))
+
+    def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
+        means = repeats.means(outcome.y)
+        residuals = outcome.y - means[repeats.places]
+        return replace(one_each, y=means, leftover=-0.5 * float(residuals @ residuals))

@@ -1,15 +1,22 @@
 """The links between a mean and the linear predictor, and what their coefficients mean."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from covey.compiled import maths
+from covey.compiled.building import inlined
+from covey.compiled.simd import Vector, if_less, negative_size
+from covey.compiled.summaries import MANY_VALUES, mapping_loop
+
 
 @dataclass(frozen=True)
 class Link:
-    """`predictor` is the link itself, and `mean` its inverse.
+    """`predictor` is the link itself, and `inverse` has a compiled twin unless it is cheap.
 
     A link that takes away the response's units has a `unit` of its own, and a `least_sd` for the
     default prior. With `gives_ratios`, exp of a coefficient is a ratio. A link that `has_pole` at
@@ -17,11 +24,43 @@ class Link:
     """
 
     predictor: Callable[[np.ndarray], np.ndarray]
-    mean: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    compiled: Any = None
     unit: str | None = None
     least_sd: float | None = None
     gives_ratios: bool = False
     has_pole: bool = False
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        if self.compiled is None or type(eta) is not np.ndarray or eta.size < MANY_VALUES:
+            return self.inverse(eta)
+        eta = np.require(eta, float, ["W", "F" if eta.flags.f_contiguous else "C"])
+        means = np.empty_like(eta)
+        mapping_loop(self.compiled)(eta.ravel("K"), means.ravel("K"))
+        return means
+
+
+@inlined
+def _exp(eta: Vector) -> Vector:
+    """With exactly 0 for no exposure."""
+    mean = if_less(maths.EXP_LIMIT, eta, math.inf, maths.exp(eta))
+    return if_less(eta, -maths.EXP_LIMIT, 0.0, mean)
+
+
+@inlined
+def _logistic(eta: Vector) -> Vector:
+    return 1.0 / (1.0 + _exp(0.0 - eta))
+
+
+@inlined
+def _normal_cdf(eta: Vector) -> Vector:
+    tail = _exp(-0.5 * eta * eta) * maths.scaled_normal_tail(negative_size(eta))
+    return if_less(eta, 0.0, tail, 1.0 - tail)
+
+
+@inlined
+def _gumbel_cdf(eta: Vector) -> Vector:
+    return 0.0 - maths.expm1(0.0 - _exp(eta))
 
 
 def _cloglog(mean: np.ndarray) -> np.ndarray:
@@ -33,10 +72,10 @@ def _inverse_cloglog(eta: np.ndarray) -> np.ndarray:
 
 
 LINKS = {
-    "cloglog": Link(_cloglog, _inverse_cloglog, "log hazard", 2.0, gives_ratios=True),
+    "cloglog": Link(_cloglog, _inverse_cloglog, _gumbel_cdf, "log hazard", 2.0, gives_ratios=True),
     "identity": Link(np.asarray, np.positive),
     "inverse": Link(np.reciprocal, np.reciprocal, has_pole=True),
-    "log": Link(np.log, np.exp, "log mean", 2.0, gives_ratios=True),
-    "logit": Link(special.logit, special.expit, "log odds", 2.0, gives_ratios=True),
-    "probit": Link(special.ndtri, special.ndtr, "probit", 1.25),
+    "log": Link(np.log, np.exp, _exp, "log mean", 2.0, gives_ratios=True),
+    "logit": Link(special.logit, special.expit, _logistic, "log odds", 2.0, gives_ratios=True),
+    "probit": Link(special.ndtri, special.ndtr, _normal_cdf, "probit", 1.25),
 }

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from covey.compiled import maths
@@ -57,9 +58,9 @@ def negative_binomial_log(eta: Vector, count: Vector, unused: Vector, log_theta:
 
 @inlined
 def negative_binomial_normaliser(
-    eta: Vector, count: Vector, repeats: Vector, log_theta: Vector
+    eta: Vector, count: Vector, unused: Vector, log_theta: Vector
 ) -> Row:
-    """log Gamma(count + theta) - log Gamma(theta), less a constant, for all rows with that count.
+    """log Gamma(count + theta) - log Gamma(theta), less a constant.
 
     Both arguments are raised until Stirling's series holds. Its terms are then paired about the
     larger of theta and the count, since either may be so large that they would cancel.
@@ -78,7 +79,7 @@ def negative_binomial_normaliser(
     value = value + maths.stirling_remainder(high) - maths.stirling_remainder(low)
     growth = if_less(count, low, maths.log1p(count / low), maths.log(high / low))
     slope = slope + theta * (growth + maths.digamma_remainder(high) - maths.digamma_remainder(low))
-    return repeats * value, fill(1.0), fill(0.0), repeats * slope
+    return value, fill(1.0), fill(0.0), slope
 
 
 class NegativeBinomial(Family):
@@ -94,12 +95,14 @@ class NegativeBinomial(Family):
         return outcome.log_rate(outcome.y.sum() + 0.5)
 
     def rows(self, outcome: Outcome) -> PackedRows:
-        counts, repeats = np.unique(outcome.y, return_counts=True)
+        places, counts = pd.factorize(outcome.y)
+        repeats = np.bincount(places, outcome.weights)
         each_count = RowLikelihood(negative_binomial_normaliser, extras=1)
         rows = PackedRows.of(
             RowLikelihood(negative_binomial_log, extras=1), outcome.shift, outcome.y
         )
-        return replace(rows, normaliser=PackedRows.of(each_count, 0.0, counts, 1.0 * repeats))
+        normaliser = replace(PackedRows.of(each_count, 0.0, counts), weights=1.0 * repeats)
+        return replace(rows, normaliser=normaliser, normaliser_rows=places)
 
     def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         (theta,), y = extras, outcome.y

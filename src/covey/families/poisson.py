@@ -11,6 +11,7 @@ from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill
 from covey.families.base import Family, Outcome, Pair
 from covey.families.response import Response
+from covey.linalg.repeats import Repeats
 
 # NumPy's Poisson sampler stops near here, where the noise is a billionth of the mean.
 _LARGEST_MEAN = 1e18
@@ -59,6 +60,7 @@ def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
 
 class Poisson(Family):
     name, links, is_discrete = "poisson", ("log",), True
+    adds_exposures = True
 
     def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
         return Outcome(self, counts_of(response, self.name), None, offset)
@@ -90,6 +92,12 @@ class Poisson(Family):
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
     ) -> np.ndarray:
         return curvatures * np.exp(reach)
+
+    def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
+        base, gaps = one_each.shift, None
+        if outcome.offset is not None and one_each.offset is not None:
+            gaps = np.exp(outcome.offset - one_each.offset[repeats.places])
+        return Outcome(self, repeats.sums(outcome.y), None, base + np.log(repeats.sums(gaps)))
 
     def moments(self, outcome: Outcome, eta: np.ndarray) -> tuple[np.ndarray, ...]:
         mean, ones = np.exp(eta), np.ones(len(eta))

@@ -12,11 +12,13 @@ from scipy import special
 
 from covey.backends.dispatch import cpu_likelihood
 from covey.families.base import Outcome
+from covey.fixed_effects.collapsing import Collapsed
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.formula.design import Design
-from covey.linalg.qr import QR, upper_factor, weighted_factor
+from covey.linalg.design_matrix import DesignMatrix
+from covey.linalg.qr import QR, stacked_factor, weighted_factor
 from covey.priors.coefficients import NormalPrior
 from covey.priors.ridge import Ridge
 from covey.priors.scale import ScalePrior
@@ -33,23 +35,24 @@ _RIDGE_SDS = 2.0 ** np.arange(-1, 7.1, 0.5)
 
 
 def under_default_prior(
-    design: Design, outcome: Outcome, qr: QR, scales: Sequence[ScalePrior], workers: Workers
+    design: Design, data: Collapsed, scales: Sequence[ScalePrior], workers: Workers
 ) -> tuple[Glm, Laplace | None]:
     """The model, and its mode if that had to be found. Imputed tables come stacked."""
+    outcome, qr = data.original, data.qr
     family, size = outcome.family, outcome.family.observations(outcome)
     crowding = float(np.clip(2 * len(qr.pivots) * design.imputations / size - 1, 0, 1) ** 2)
     ridge, level = Ridge(qr, design.sources), family.constant_predictor(outcome)
     if least_sd := family.link_function.least_sd:
-        form = _Form(design, ridge.root(crowding), level, workers)
+        form = _Form(design, data.matrix, ridge.root(crowding), level, workers)
         vague = NormalPrior(np.zeros(len(design.names)), np.zeros((0, 0)), "")
-        return _scaled_by_its_mode(Glm(design.matrix, outcome, qr, vague, scales), form, least_sd)
+        return _scaled_by_its_mode(Glm.of(data, vague, scales), form, least_sd)
     unit, strength = _response_unit(design, outcome, qr, level), 1.0
     if crowding and family.is_linear:
         strength = _SD_IN_UNITS / _best_ridge_sd(design, ridge, level, unit)
-    form = _Form(design, ridge.root(crowding, strength), level, workers)
+    form = _Form(design, data.matrix, ridge.root(crowding, strength), level, workers)
     rows = qr.factor / qr.rows**0.5
     prior = form.prior(rows, qr.ones @ qr.factor / qr.rows)
-    return Glm(design.matrix, outcome, qr, _with_sd(prior, _SD_IN_UNITS * unit), scales), None
+    return Glm.of(data, _with_sd(prior, _SD_IN_UNITS * unit), scales), None
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class _Form:
     """The prior at an sd of 1. It is centred on a linear predictor of `level` in every row."""
 
     design: Design
+    matrix: DesignMatrix
     ridge: np.ndarray
     level: float
     workers: Workers
@@ -65,7 +69,7 @@ class _Form:
         """`pull` is the mean row, times the precision of the linear predictor there."""
         root = rows
         if len(self.ridge) or len(rows) != len(pull):
-            root = upper_factor(np.vstack([rows, self.ridge]))
+            root = stacked_factor(rows, self.ridge)
         mean = np.eye(1, len(pull))[0]
         if not self.design.has_intercept:
             mean = np.linalg.solve(root, np.linalg.solve(root.T, pull))
@@ -73,8 +77,9 @@ class _Form:
 
     def weighted(self, weights: np.ndarray) -> tuple[NormalPrior, np.ndarray]:
         """Also S, such that |S beta|^2 is the weighted sum of squares of the centred predictors."""
-        design = self.design
-        factor, ones = weighted_factor(design.matrix, design.has_intercept, weights, self.workers)
+        factor, ones = weighted_factor(
+            self.matrix, self.design.has_intercept, weights, self.workers
+        )
         total = ones @ ones
         middle = ones @ factor / total
         spread = factor - np.outer(ones, middle)
@@ -91,21 +96,23 @@ def _with_sd(prior: NormalPrior, sd: float) -> NormalPrior:
 
 def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, Laplace]:
     """Alternates the mode and the sd, from a vague prior down to the first sd that agrees."""
-    outcome, workers, rank = model.outcome, form.workers, len(model.qr.pivots)
+    workers, rank = form.workers, len(model.qr.pivots)
     likelihood = cpu_likelihood(model.matrix, model.rows, workers)
-    leverages = model.qr.leverages(model.matrix, outcome.trials, workers)
+    leverages = model.qr.leverages(model.matrix, model.sizes, workers)
     # A design of nothing but zeros has no leverage, and its prior is all ridge.
     unit, spread = form.weighted(leverages if rank else leverages + 1)
     sd, shares, mode = _VAGUE_SD, np.ones(1), None
     for _ in range(_MOST_ROUNDS):
         prior = _with_sd(unit, sd)
         # Stacked tables hold each row's evidence that many times over.
-        stacked = replace(prior, root=prior.root * form.design.imputations**0.5)
+        tables = form.design.imputations
+        stacked = prior if tables == 1 else replace(prior, root=prior.root * tables**0.5)
         search = ModeSearch(model.with_prior(stacked), likelihood, workers)
-        last, mode = mode, search.first_mode() if mode is None else search.under_new_prior(mode)
-        if last is not None and mode.centre is last.centre:
+        last = None if mode is None else mode.centre
+        mode = search.first_mode() if mode is None else search.under_new_prior(mode)
+        if mode.centre is last:
             break
-        new_shares = _unsaturated_shares(outcome, model.matrix.times(mode.centre), mode.extras)
+        new_shares = _unsaturated_shares(model, mode, workers)
         if len(shares) > 1 or len(new_shares) > 1:
             unit, spread = form.weighted(leverages * new_shares)
         variance = np.square(spread @ mode.centre).sum() / max(rank - 1, 1)
@@ -117,13 +124,24 @@ def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, 
     return model.with_prior(prior), mode
 
 
-def _unsaturated_shares(outcome: Outcome, eta: np.ndarray, extras: np.ndarray) -> np.ndarray:
+def _unsaturated_shares(model: Glm, mode: Laplace, workers: Workers) -> np.ndarray:
     """A dose at which everyone dies says nothing of the slope, so it must not set its unit."""
-    if np.ptp(eta) > _SATURATED:
-        information = outcome.derivatives(eta + outcome.shift, *np.exp(extras))[1] + 1e-300
-        distances = np.abs(eta - information @ eta / information.sum())
-        if distances.max() > _SATURATED:
-            return np.square(_SATURATED / np.maximum(distances, _SATURATED))
+    eta, blocks = np.empty(len(model.matrix)), model.matrix.blocks()
+
+    def fill(rows: slice) -> None:
+        eta[rows] = model.matrix[rows].times(mode.centre)
+
+    def informed(rows: slice) -> np.ndarray:
+        own, extras = model.outcome[rows], np.exp(mode.extras)
+        information = own.derivatives(eta[rows] + own.shift, *extras)[1] + 1e-300
+        return np.array([information @ eta[rows], information.sum()])
+
+    list(workers.map(fill, blocks))
+    lowest, highest = eta.min(), eta.max()
+    if highest - lowest > _SATURATED:
+        middle = np.divide(*sum(workers.map(informed, blocks), np.zeros(2)))
+        if max(highest - middle, middle - lowest) > _SATURATED:
+            return np.square(_SATURATED / np.maximum(np.abs(eta - middle), _SATURATED))
     return np.ones(1)
 
 
@@ -131,7 +149,10 @@ def _response_unit(design: Design, outcome: Outcome, qr: QR, level: float) -> fl
     """The units that the link gives to the linear predictor."""
     if outcome.family.link_function.has_pole:
         return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
-    fitted = level if design.has_intercept else design.matrix.times(qr.solve(level * qr.ones))
+    fitted: np.ndarray | float = level
+    if not design.has_intercept:
+        distinct = design.distinct.times(qr.solve(level * qr.ones))
+        fitted = distinct[design.repeats.places] if design.repeats else distinct
     spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
     return float(spread or outcome.y.std())
 

@@ -8,7 +8,7 @@ from covey.backends.dispatch import Likelihood
 from covey.fixed_effects.laplace import Laplace, Marginal
 from covey.fixed_effects.model import Glm
 from covey.sampling.grid import Grid
-from covey.sampling.warp import Warp
+from covey.sampling.warp import NODES, Warp
 
 # How the coefficients' precision follows a parameter is judged on this many rows.
 _SAMPLED_ROWS = 128
@@ -40,7 +40,7 @@ def with_marginal(model: Glm, likelihood: Likelihood, at: Laplace, number: int) 
         return fits(axis) + prior.log_density(axis) + at.log_volume(np.exp(log_ratios(axis)))
 
     warp = Warp.to(Grid.refined(log_density, prior.axis_centre + _FIRST_NODES, tolerance=0.03))
-    middle, logs = warp(np.zeros(1))[0], log_ratios(warp.values)
+    middle, logs = warp.values[:, len(NODES) // 2], log_ratios(warp.values[0])
     marginals, shift = list(at.marginals), logs[len(logs) // 2]
     marginals[number : number + 1] = [Marginal(warp, logs - shift)]
     moved = replace(at, extras=extras_at(middle)[0], marginals=marginals, fit=fits(middle)[0])

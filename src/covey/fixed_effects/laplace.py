@@ -26,6 +26,9 @@ class Laplace:
     to 1. At the centre, the log prior has `prior_slope` in z, and the back end's value is `fit`.
     The scale has about the centre `axis` and the sd `axis_sd` on its prior's axis. A family
     whose rows take `extras` has those instead, and their `marginals`.
+
+    Until `ModeSearch.diagonalised` has made it so, the basis is only about white. If they are
+    accurate, `sums` are then the data's slope and curvature in the coefficients themselves.
     """
 
     centre: np.ndarray
@@ -39,6 +42,7 @@ class Laplace:
     axis_sd: float = 1.0
     extras: np.ndarray = field(default_factory=lambda: np.zeros(0))
     marginals: list[Marginal] = field(default_factory=list)
+    sums: tuple[np.ndarray, np.ndarray] | None = None
 
     def coefficients(self, z: np.ndarray) -> np.ndarray:
         return self.centre + z @ self.basis.T

@@ -12,7 +12,7 @@ from covey.fixed_effects.extras import with_marginal
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.linalg.design_matrix import Whitening
-from covey.linalg.qr import upper_factor
+from covey.linalg.qr import stacked_factor
 from covey.runtime.workers import Workers
 
 Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
@@ -20,6 +20,8 @@ Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
 _MOST_STEPS = 100
 # In squared sds, the length of a step after which the mode is near enough.
 _CLOSE_ENOUGH = 3e-3
+# The mode of a sample of the rows is dropped if it is off by this many times the variance expected.
+_MOST_SURPRISE = 1000
 _STEP_LENGTHS = np.array([0, 1, 16, 5, 2, 1.4, 1.15, 0.85, 0.6, *6.0 ** -np.arange(0.7, 7)])
 # Past this, rounding in X'WX would show in the whitened curvature.
 _MOST_CANCELLATION = 1e9
@@ -34,15 +36,16 @@ class ModeSearch:
 
     def starting_point(self, sign: float = 1.0) -> Laplace:
         """The prior-penalised least-squares fit to a constant linear predictor, times `sign`."""
-        qr, prior, outcome = self.model.qr, self.model.prior, self.model.outcome
+        qr, prior, outcome = self.model.qr, self.model.prior, self.model.original
         predictor = sign * outcome.family.constant_predictor(outcome)
-        stacked = np.vstack([qr.factor, prior.root])
+        width, unpenalised = len(prior.mean), predictor * qr.solve(qr.ones)
+        if prior.is_default and sign == 1 and len(qr.pivots) == width:  # It is centred there.
+            basis = linalg.lapack.dtrtri(qr.factor)[0]
+            return self.best_of(np.array([prior.mean, unpenalised]), basis)
         wanted = np.concatenate([predictor * qr.ones, prior.root @ prior.mean])
-        width = stacked.shape[1]
-        factor = upper_factor(np.column_stack([stacked, wanted]))[:width]
+        factor = stacked_factor(qr.factor, prior.root, wanted)[:width]
         basis = linalg.lapack.dtrtri(factor[:, :width])[0]
-        centres = np.array([basis @ factor[:, width], predictor * qr.solve(qr.ones)])
-        return self.best_of(centres, basis)
+        return self.best_of(np.array([basis @ factor[:, width], unpenalised]), basis)
 
     def best_of(
         self, centres: np.ndarray, basis: np.ndarray, from_the_data: bool = False
@@ -75,15 +78,19 @@ class ModeSearch:
         search = ModeSearch(
             part, cpu_likelihood(part.matrix, part.rows, self.workers), self.workers
         )
-        return self.mode(search.mode(search.starting_point()))
+        found, step = self._expand(search.mode(search.starting_point()), Outcome.derivatives)
+        # An outlier that the few rows lacked can leave their mode hopelessly far from the whole's.
+        if not 0 < step @ step < _MOST_SURPRISE * width * rows / few:
+            return self.mode(self.starting_point())
+        return self.mode(self._line_search(found, step)[0])
 
-    def mode(self, start: Laplace, holds_extras: bool = False) -> Laplace:
-        found = start
+    def mode(self, found: Laplace, holds_extras: bool = False) -> Laplace:
+        """The one that is reached from the best point `found` so far."""
         for _ in range(_MOST_STEPS):
             found, arrived = self._line_search(*self._expand(found, Outcome.derivatives))
             change = 0.0
             if self.model.scale_priors and not holds_extras:
-                before = self._diagonalised(found)
+                before = self.diagonalised(found)
                 found = self._with_slope(self._with_extras(self._with_scale(before)))
                 change = abs(found.scale / before.scale - 1)
                 # An extra also shifts the balance among the rows.
@@ -91,23 +98,51 @@ class ModeSearch:
             # A new scale moves the mode by shifting the balance between the data and the prior.
             if arrived and change * (0.1 + np.linalg.norm(found.prior_slope)) < 0.02:
                 break
-        return found if self.model.scale_priors else self._diagonalised(found)
+        if self.model.scale_priors or found.sums is None:
+            return found if self.model.scale_priors else self.diagonalised(found)
+        prior = self.model.prior
+        return replace(found, sums=(prior.precision @ (found.centre - prior.mean), found.sums[1]))
 
     def under_new_prior(self, mode: Laplace) -> Laplace:
         """From the mode under another prior. If that is near enough, it takes no pass."""
-        slope, curvature = -mode.prior_slope, np.diag(mode.data_precision)
-        found, step = self._whitened(mode, slope * mode.scale**2, curvature * mode.scale**2)
+        if mode.sums is not None:
+            found, step = self._directly(mode, *mode.sums) or (mode, np.zeros(0))
+        else:
+            slope, curvature = -mode.prior_slope, np.diag(mode.data_precision)
+            found, step = self._whitened(mode, slope * mode.scale**2, curvature * mode.scale**2)
         if found is not mode and step @ step < _CLOSE_ENOUGH:
-            return self._diagonalised(found)
+            return found if found.sums else self.diagonalised(found)
         return self.mode(mode)
 
     def _expand(self, at: Laplace, derivatives: Derivatives) -> tuple[Laplace, np.ndarray]:
-        return self._whitened(at, *self._sums(at, derivatives))
+        """The same point with a basis that whitens its curvature, and Newton's step in that."""
+        if not self._whiten_rows:
+            if found := self._directly(at, *self._sums(at, derivatives, None)):
+                return found
+            self._whiten_rows = True
+        whitening = Whitening(self.model.matrix, at.basis)
+        return self._whitened(at, *whitening.in_basis(*self._sums(at, derivatives, whitening)))
+
+    def _directly(
+        self, at: Laplace, slope: np.ndarray, gram: np.ndarray
+    ) -> tuple[Laplace, np.ndarray] | None:
+        """From sums in the coefficients themselves, unless their rounding would show."""
+        prior = self.model.prior
+        curvature = gram / at.scale**2
+        curvature += prior.precision
+        diagonal = curvature.diagonal().copy()
+        factor, failed = linalg.lapack.dpotrf(curvature.T, overwrite_a=True)
+        basis = linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
+        step = (slope / at.scale**2 - prior.precision @ (at.centre - prior.mean)) @ basis
+        cancelled = np.einsum("i,ij,ij->j", diagonal, basis, basis)
+        if failed or not (cancelled.max() < _MOST_CANCELLATION and np.isfinite(step).all()):
+            return None
+        return replace(at, basis=basis, sums=(slope, gram)), step
 
     def _whitened(
         self, at: Laplace, slope: np.ndarray, curvature: np.ndarray
     ) -> tuple[Laplace, np.ndarray]:
-        """The same point with a basis that whitens its curvature, and Newton's step in that."""
+        """As `_directly`, from sums in the basis."""
         prior = self.model.prior
         prior_root = prior.root @ at.basis
         slope = slope / at.scale**2 - prior_root.T @ (prior.root @ (at.centre - prior.mean))
@@ -117,34 +152,27 @@ class ModeSearch:
         if failed or not np.isfinite(slope).all():
             return at, np.zeros(len(slope))
         inverse = linalg.lapack.dtrtri(factor)[0]
-        return replace(at, basis=at.basis @ inverse), slope @ inverse
+        return replace(at, basis=at.basis @ inverse, sums=None), slope @ inverse
 
-    def _sums(self, at: Laplace, derivatives: Derivatives) -> tuple[np.ndarray, np.ndarray]:
-        """The likelihood's slope and curvature in the basis."""
+    def _sums(
+        self, at: Laplace, derivatives: Derivatives, whitening: Whitening | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The likelihood's slope and curvature."""
         matrix, outcome, extras = self.model.matrix, self.model.outcome, np.exp(at.extras)
-        whitening = Whitening(matrix, at.basis) if self._whiten_rows else None
 
         def of_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             block, own = matrix[rows], outcome[rows]
             slopes, weights = derivatives(own, block.times(at.centre) + own.shift, *extras)
-            block = whitening.rows(rows) if whitening else block
+            block = whitening.of(block) if whitening else block
             return block.transposed_times(slopes), block.gram(weights)
 
-        slope, curvature = np.zeros(len(at.basis)), np.zeros(at.basis.shape)
-        for part in self.workers.map(of_block, matrix.blocks()):
+        parts = self.workers.map(of_block, matrix.blocks())
+        slope, curvature = next(parts)
+        for part in parts:
             slope += part[0]
             curvature += part[1]
-        if whitening:
-            return slope @ whitening.back, whitening.back.T @ curvature @ whitening.back
-        whitened = at.basis.T @ curvature @ at.basis
-        prior_part = np.square(self.model.prior.root @ at.basis).sum(axis=0) * at.scale**2
-        cancelled = (
-            np.diag(curvature) @ np.square(at.basis) / np.abs(np.diag(whitened) + prior_part)
-        )
-        if cancelled.max() < _MOST_CANCELLATION:
-            return slope @ at.basis, whitened
-        self._whiten_rows = True
-        return self._sums(at, derivatives)
+            del part  # Or a wide model holds one more matrix while the next is made.
+        return slope, curvature
 
     def _line_search(self, at: Laplace, step: np.ndarray) -> tuple[Laplace, bool]:
         """The best point along the step, and whether that is as good as the mode.
@@ -164,13 +192,13 @@ class ModeSearch:
                 return found, square < _CLOSE_ENOUGH or (foretold and shortening == 1)
         return replace(at, fit=fits[0]), True
 
-    def _diagonalised(self, at: Laplace) -> Laplace:
+    def diagonalised(self, at: Laplace) -> Laplace:
         prior_root = self.model.prior.root @ at.basis
         basis = at.basis @ np.linalg.eigh(prior_root.T @ prior_root)[1]
         prior_share = np.square(self.model.prior.root @ basis).sum(axis=0)
         data_share = np.where(prior_share < 1 - 1e-9, 1 - prior_share, 0)
         found = replace(at, basis=basis, prior_precision=prior_share, data_precision=data_share)
-        return self._with_slope(found)
+        return self._with_slope(replace(found, sums=None))
 
     def _with_slope(self, at: Laplace) -> Laplace:
         prior = self.model.prior

@@ -1,10 +1,9 @@
 """Turns evaluated factors into the design matrix, under formulaic's rules and names."""
 
-import functools
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import formulaic
 import numpy as np
@@ -16,7 +15,8 @@ from covey.formula.evaluation import Numbers
 from covey.formula.functions import Levels
 from covey.formula.limits import check_cells, check_width
 from covey.formula.parsing import Expression
-from covey.linalg.design_matrix import DesignMatrix
+from covey.linalg.design_matrix import DesignMatrix, Positions
+from covey.linalg.repeats import Repeats, repeats_in
 from covey.runtime.workers import Workers
 
 # A term keeps its codes if it has this many columns for each entry of a row. A design does if
@@ -30,32 +30,33 @@ _Product = list[tuple[Expression, bool]]
 
 @dataclass(frozen=True)
 class _Coded:
-    """A factor's columns: given outright, or as a row of `coding` for each of its `codes`."""
+    """A factor's columns: given outright, or as a row of `coding` for each of its `codes`.
+
+    If no level has more than one column, `indicated` has each one's column and its value there.
+    """
 
     names: list[str]
     columns: Sequence[np.ndarray] = ()
-    codes: np.ndarray | None = None
+    codes: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
     coding: np.ndarray | None = None
+    indicated: tuple[np.ndarray, np.ndarray] | None = None
 
-    def rows(self, rows: slice) -> np.ndarray:
-        if self.codes is not None and self.coding is not None:
-            return self.coding[self.codes[rows]]
+    def rows(self, rows: Positions) -> np.ndarray:
+        if self.indicated:
+            places, values = self.entries(rows)
+            return (places == np.arange(len(self.names))) * values
+        if self.coding is not None:
+            return self.coding.take(self.codes[rows], axis=0)
         if len(self.columns) == 1:
             return self.columns[0][rows, None]
         return np.column_stack([column[rows] for column in self.columns])
 
-    @functools.cached_property
-    def indicated(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each level's one column and its value there, if no level has more."""
-        if self.coding is None or (np.count_nonzero(self.coding, axis=1) > 1).any():
-            return None
-        return (self.coding != 0).argmax(axis=1), self.coding.sum(axis=1)
-
-    def entries(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    def entries(self, rows: Positions) -> tuple[np.ndarray, np.ndarray]:
         """The columns in which the rows may not be 0, and their values there."""
-        if self.indicated is None or self.codes is None:
+        if not self.indicated:
             return np.arange(len(self.names))[None], self.rows(rows)
-        return self.indicated[0][self.codes[rows], None], self.indicated[1][self.codes[rows], None]
+        codes = self.codes[rows].astype(np.intp)
+        return self.indicated[0].take(codes)[:, None], self.indicated[1].take(codes)[:, None]
 
 
 class Layout:
@@ -71,6 +72,7 @@ class Layout:
         for factor, reduced in itertools.chain(*products):
             if (factor.code, reduced) not in coded:
                 coded[factor.code, reduced] = _code(factor.label, values[factor.code], reduced)
+        self._factors = list(coded.values())
         self._products = [[coded[f.code, reduced] for f, reduced in part] for part in products]
         widths = np.array([_width(product, values) for product in products], dtype=int)
         # For each column, the data's columns that it is made from.
@@ -91,13 +93,25 @@ class Layout:
         self._dense_columns = np.flatnonzero(np.repeat(~self._keeps_codes, widths))
         self._entries = int(entries @ self._keeps_codes)
 
-    def matrix(self, rows: slice) -> DesignMatrix:
-        return self._fill(self._empty(rows.stop - rows.start), rows)
+    def repeats(self, rows: int) -> Repeats | None:
+        """Found from the factors, before any of the matrix is made."""
+        keys = [key for own in self._factors for key in own.columns or [own.codes]]
+        return repeats_in(keys, rows)
 
-    def whole_matrix(self, rows: int, workers: Workers) -> DesignMatrix:
-        check_cells(rows, len(self.names))
+    def matrix(self, rows: Positions) -> DesignMatrix:
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        return self._fill(self._empty(count), rows)
+
+    def whole_matrix(self, rows: int, repeats: Repeats | None, workers: Workers) -> DesignMatrix:
+        """Of the distinct rows, if there are `repeats`."""
+        rows = rows if repeats is None else len(repeats.chosen)
+        check_cells(rows, len(self._dense_columns) + 2 * self._entries)
         matrix = self._empty(rows)
-        list(workers.map(lambda block: self._fill(matrix[block], block), matrix.blocks()))
+
+        def fill(block: slice) -> None:
+            self._fill(matrix[block], block if repeats is None else repeats.chosen[block])
+
+        list(workers.map(fill, matrix.blocks()))
         return matrix.compressed()
 
     def _empty(self, rows: int) -> DesignMatrix:
@@ -105,7 +119,7 @@ class Layout:
         coded = np.empty(shape, np.int32), np.empty(shape)
         return DesignMatrix(len(self.names), dense, self._dense_columns, *coded)
 
-    def _fill(self, out: DesignMatrix, rows: slice) -> DesignMatrix:
+    def _fill(self, out: DesignMatrix, rows: Positions) -> DesignMatrix:
         def crossed(join: np.ufunc, slow: np.ndarray, fast: np.ndarray) -> np.ndarray:
             both = join(slow[:, :, None], fast[:, None, :])
             return both.reshape(len(both), -1)
@@ -156,10 +170,14 @@ def _spanning(values: _Values) -> set[str]:
 def _products(terms: _Terms, spanning: Collection[str]) -> list[_Product]:
     """The products of factors that span the terms, and whether each factor drops a column.
 
-    That depends only on which factors are `spanning`, so formulaic decides it on dummy data.
+    That depends only on which factors are `spanning`, so formulaic can decide it on dummy data.
     """
-    if not spanning:
-        return [[(factor, False) for factor in term] for term in terms]
+    codes = [{factor.code for factor in term} for term in terms]
+    # As in most formulas, each factor's margin is there already, so each drops a column.
+    if all(
+        own - {code} in codes[:at] for at, own in enumerate(codes) for code in own & {*spanning}
+    ):
+        return [[(factor, factor.code in spanning) for factor in term] for term in terms]
     factors = {factor.code: factor for term in terms for factor in term}
     two_levels, numbers = pd.Categorical(["a", "b"]), np.zeros(2)
     dummies = {code: two_levels if code in spanning else numbers for code in factors}
@@ -196,11 +214,19 @@ def _check_width(products: Sequence[_Product], values: _Values) -> None:
 def _code(label: str, value: Numbers | Levels, reduced: bool) -> _Coded:
     if isinstance(value, Numbers):
         return _Coded(list(value.columns)[reduced:], list(value.columns.values())[reduced:])
-    levels = pd.Categorical(value.values.categories, categories=value.values.categories)
+    levels, codes = value.values.categories, value.values.codes
+    if value.contrasts is None:  # Treatment coding, with no matrix of levels by levels.
+        names = [f"{label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+        places = np.arange(len(levels)) - reduced
+        return _Coded(names, codes=codes, indicated=(places.clip(0), 1.0 * (places >= 0)))
+    levels = pd.Categorical(levels, categories=levels)
     try:
         coding = encode_contrasts(levels, value.contrasts, reduced_rank=reduced, output="pandas")
     except Exception as error:
         raise ValueError(f"Cannot code {label}: {error}") from error
     pattern = coding.__formulaic_metadata__.get_format()
     names = [pattern.format(name=label, field=field) for field in coding.columns]
-    return _Coded(names, codes=value.values.codes, coding=np.ascontiguousarray(coding.to_numpy()))
+    matrix = np.ascontiguousarray(coding.to_numpy(float))
+    if np.count_nonzero(matrix, axis=1).max() > 1:
+        return _Coded(names, codes=codes, coding=matrix)
+    return _Coded(names, codes=codes, indicated=((matrix != 0).argmax(axis=1), matrix.sum(axis=1)))

@@ -18,23 +18,25 @@ from covey.formula.imputations import MOST_IMPUTATIONS, one_of
 from covey.formula.parsing import Expression, Formula, parse
 from covey.formula.preparing import prepared, used_levels, without_unexposed, without_unused_levels
 from covey.formula.table import Columns, Table
-from covey.linalg.design_matrix import DesignMatrix
+from covey.linalg.design_matrix import DesignMatrix, Positions
+from covey.linalg.repeats import Repeats, repeats_in
 from covey.runtime.workers import Workers, slices
 
 
 @dataclass(frozen=True)
 class Design:
-    """`matrix` is (rows, coefficients). `sources` are the data's columns behind each of its own.
+    """`distinct` has the design's rows, less any `repeats`.
 
-    `levels`, by factor, and `transforms` are what new rows must be coded with. `rows_unexposed`
-    counts those left out for having no exposure.
+    `sources` are the data's columns behind each coefficient. `levels`, by factor, and `transforms`
+    are what new rows must be coded with. `rows_unexposed` counts those left out for no exposure.
     """
 
     formula: Formula
     extra_columns: Sequence[str]
     columns: Columns
     response: Response
-    matrix: DesignMatrix
+    distinct: DesignMatrix
+    repeats: Repeats | None
     offset: np.ndarray | None
     names: list[str]
     sources: list[frozenset[str]]
@@ -48,18 +50,28 @@ class Design:
         if self.imputations == 1:
             return [self]
         parts = []
-        for number, rows in enumerate(slices(len(self.matrix), self.rows)):
+        for number, rows in enumerate(slices(len(self.columns), self.rows)):
             columns = one_of(self.columns, number, self.imputations)
             response = replace(self.response, columns=tuple(c[rows] for c in self.response.columns))
             offset = None if self.offset is None else self.offset[rows]
             part = replace(self, columns=columns, response=response, offset=offset, imputations=1)
-            parts.append(replace(part, matrix=self.matrix[rows]))
+            repeats = self.repeats and repeats_in([self.repeats.places[rows]], self.rows)
+            distinct = self.rows_at(rows.start + repeats.chosen if repeats else rows)
+            parts.append(replace(part, distinct=distinct, repeats=repeats))
         return parts
+
+    def rows_at(self, rows: Positions) -> DesignMatrix:
+        return self.distinct[self.repeats.places[rows] if self.repeats else rows]
+
+    @property
+    def matrix(self) -> DesignMatrix:
+        """With every row."""
+        return self.rows_at(slice(None)) if self.repeats else self.distinct
 
     @property
     def rows(self) -> int:
         """In each imputed table."""
-        return len(self.matrix) // self.imputations
+        return len(self.columns) // self.imputations
 
     @property
     def has_intercept(self) -> bool:
@@ -93,7 +105,9 @@ def build_design(
     owned = {name: own if name in shared else own.copy() for name, own in columns.values.items()}
     evaluate = Evaluator(replace(columns, values=owned), Transforms(), teaches=True, is_strict=True)
     design = design_from(formula, evaluate, workers, extra_columns, reserved)
-    owned.update({name: design.matrix.column(design.names.index(name)) for name in shared})
+    for name in shared:
+        column = design.names.index(name)
+        owned[name] = owned[name].copy() if design.repeats else design.distinct.column(column)
     return replace(design, imputations=len(tables), rows_unexposed=unexposed)
 
 
@@ -122,10 +136,11 @@ def design_from(
     if evaluate.is_strict:
         check_logicals(formula.terms, values)
     offset = evaluate.total(formula.offsets)
-    matrix = layout.whole_matrix(len(columns), workers)
+    repeats = layout.repeats(len(columns))
+    matrix = layout.whole_matrix(len(columns), repeats, workers)
     levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
     coding = layout.names, layout.sources, levels, evaluate.transforms
-    return Design(formula, extra_columns, columns, response, matrix, offset, *coding)
+    return Design(formula, extra_columns, columns, response, matrix, repeats, offset, *coding)
 
 
 def _plain_terms(formula: Formula, columns: Columns) -> set[str]:

@@ -15,6 +15,6 @@ def check_width(columns: int, blame: str = "") -> None:
 def check_cells(rows: int, columns: int) -> None:
     if rows * columns > MOST_CELLS:
         raise ValueError(
-            f"The design would have {rows:,} rows and {columns:,} columns, past the "
+            f"The design would have {rows:,} rows and {columns:,} cells in each, past the "
             f"limit of {MOST_CELLS:,} cells. Use fewer terms, levels or rows."
         )

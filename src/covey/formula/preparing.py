@@ -60,8 +60,12 @@ def without_unused_levels(formula: Formula, columns: Columns) -> Columns:
 
 
 def used_levels(values: pd.Categorical) -> pd.Categorical:
-    used = np.bincount(values.codes, minlength=len(values.categories)) > 0
-    return values if used.all() else values.set_categories(values.categories[used])
+    levels = len(values.categories)
+    # Most columns show every level in their first rows.
+    for codes in (values.codes[: 50 * levels], values.codes):
+        if (used := np.bincount(codes, minlength=levels) > 0).all():
+            return values
+    return values.set_categories(values.categories[used])
 
 
 def _complete_rows(columns: Columns, tables: int) -> Columns:

@@ -1,14 +1,23 @@
 """A design matrix that keeps its factors as codes, so that a row costs its terms, not its width."""
 
-import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from covey.compiled.coded import add_coded_gram, add_coded_squares
+from covey.compiled.coded import (
+    add_coded_product,
+    add_coded_squares,
+    add_coded_sums,
+    add_gram,
+)
+from covey.compiled.simd import WIDTH, aligned_zeros
 from covey.runtime.workers import Workers, row_blocks, slices
+
+_FEW_ROWS = 3000
+
+Positions = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,12 @@ class DesignMatrix:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "DesignMatrix":
-        parts = self.dense, self.codes, self.values
-        dense, codes, values = (np.ascontiguousarray(part[rows]) for part in parts)
+    def __getitem__(self, rows: Positions) -> "DesignMatrix":
+        if isinstance(rows, slice):
+            dense, codes, values = map(np.ascontiguousarray, self.arrays(rows))
+        else:  # Several times quicker than indexing.
+            places = np.flatnonzero(rows) if rows.dtype == bool else rows
+            dense, codes, values = (part.take(places, axis=0) for part in self.arrays())
         return DesignMatrix(self.width, dense, self.dense_columns, codes, values)
 
     @property
@@ -47,36 +59,63 @@ class DesignMatrix:
     def is_dense(self) -> bool:
         return not self.codes.shape[1]
 
+    @property
+    def row_cost(self) -> int:
+        """About the multiplications that a row's likelihood takes in the fused loop."""
+        return self.dense.shape[1] + 3 * self.codes.shape[1] + 12
+
     def blocks(self) -> list[slice]:
         """Of rows: to fit in cache, and yet repay a Gram matrix of their own."""
         if self.is_dense:
             return row_blocks(*self.shape)
-        return slices(len(self), max(4096, self.width**2 // 8))
+        return slices(len(self), max(2**15, self.width**2 // 2))
+
+    def arrays(self, rows: slice = slice(None)) -> tuple[np.ndarray, ...]:
+        return self.dense[rows], self.codes[rows], self.values[rows]
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """By a vector, or a matrix with a row for each column."""
         if self.is_dense:
             return self.dense @ coefficients
-        return self.dense @ coefficients[self.dense_columns] + self._sparse @ coefficients
+        total = self.dense @ coefficients[self.dense_columns]
+        columns = np.require(coefficients.reshape(self.width, -1), float, ["C", "W"])
+        add_coded_product(
+            self.codes, self.values, columns, total.reshape(len(self), len(columns.T))
+        )
+        return total
 
     def transposed_times(self, slopes: np.ndarray) -> np.ndarray:
         if self.is_dense:
-            return slopes @ self.dense
-        total = self._sparse.T @ slopes
-        total[self.dense_columns] += slopes @ self.dense
+            return np.dot(slopes, self.dense)
+        total = np.zeros(self.width)
+        add_coded_sums(self.codes, self.values, np.require(slopes, float, ["C", "W"]), total)
+        total[self.dense_columns] += np.dot(slopes, self.dense)
         return total
 
     def gram(self, weights: np.ndarray | None = None) -> np.ndarray:
-        weighted = self.dense if weights is None else self.dense * np.sqrt(weights)[:, None]
-        if self.is_dense:
-            return weighted.T @ weighted
-        total, across = np.zeros((self.width,) * 2), np.zeros((self.width, self.dense.shape[1]))
+        size = self.dense.shape[1]
+        # BLAS is slow on a few columns, but a small table would not repay loading a loop.
+        is_narrow = size <= WIDTH and (len(self) > _FEW_ROWS or not self.is_dense)
+        if not is_narrow:
+            weighted = self.dense if weights is None else self.dense * np.sqrt(weights)[:, None]
+            of_dense = np.dot(weighted.T, weighted)  # `@` holds the GIL for a small result.
+            if self.is_dense:
+                return of_dense
+        total = np.zeros((self.width,) * 2)
+        across = aligned_zeros(self.width + size * is_narrow, size + -size % WIDTH)
         weights = np.ones(len(self)) if weights is None else np.require(weights, float, ["C", "W"])
-        add_coded_gram(self.dense, self.codes, self.values, weights, total, across)
-        total[:, self.dense_columns] += across
-        total[self.dense_columns] += across.T
-        total[np.ix_(self.dense_columns, self.dense_columns)] += weighted.T @ weighted
-        return total
+        add_gram(self.arrays(), weights, total, across, np.zeros(WIDTH))
+        total[:, self.dense_columns] += across[: self.width, :size]
+        of_dense = across[self.width :, :size] if is_narrow else of_dense
+        total[self.dense_columns[:, None], self.dense_columns] += of_dense / 2
+        return total + total.T
+
+    def with_columns(self, columns: Sequence[np.ndarray]) -> "DesignMatrix":
+        if not columns:
+            return self
+        places = np.append(self.dense_columns, self.width + np.arange(len(columns)))
+        dense = np.column_stack([self.dense, *columns])
+        return DesignMatrix(self.width + len(columns), dense, places, self.codes, self.values)
 
     def column(self, number: int) -> np.ndarray:
         """A view, if it is dense."""
@@ -84,11 +123,20 @@ class DesignMatrix:
             return self.dense[:, found[0]]
         return np.where(self.codes == number, self.values, 0).sum(axis=1)
 
+    def largest(self) -> np.ndarray:
+        """Each column's largest size."""
+        sizes = np.zeros(self.width)
+        sizes[self.dense_columns] = np.maximum(self.dense.max(axis=0), -self.dense.min(axis=0))
+        np.maximum.at(sizes, self.codes, np.abs(self.values))
+        return sizes
+
     def toarray(self) -> np.ndarray:
         if self.is_dense:
             return self.dense
-        whole = self._sparse.toarray()
-        whole[:, self.dense_columns] += self.dense
+        whole, rows = np.zeros(self.shape), np.arange(len(self))
+        whole[:, self.dense_columns] = self.dense
+        for codes, values in zip(self.codes.T, self.values.T, strict=True):
+            whole[rows, codes] += values
         return whole
 
     def compressed(self) -> "DesignMatrix":
@@ -108,22 +156,17 @@ class DesignMatrix:
         coded = np.hstack([self.codes, codes]), np.hstack([self.values, values])
         return DesignMatrix(self.width, *dense, *coded)
 
-    def for_loops(self, coefficients: np.ndarray) -> np.ndarray:
-        """Those of the dense columns, in a run; then, if there are codes, all of them again."""
-        if self.is_dense:
-            return coefficients
-        return np.concatenate([coefficients[..., self.dense_columns], coefficients], axis=-1)
+    def loop_columns(self, count: int) -> np.ndarray:
+        """As the loops take `count` coefficients: the dense columns', in a run, and then all."""
+        return (
+            np.arange(count) if self.is_dense else np.append(self.dense_columns, np.arange(count))
+        )
 
     def from_loops(self, gradients: np.ndarray) -> np.ndarray:
         if not self.is_dense:
             of_dense, gradients = np.split(gradients, [len(self.dense_columns)], axis=1)
             gradients[:, self.dense_columns] += of_dense
         return gradients
-
-    @functools.cached_property
-    def _sparse(self) -> Any:
-        starts = np.arange(len(self) + 1, dtype=np.int32) * self.codes.shape[1]
-        return sparse.csr_array((self.values.ravel(), self.codes.ravel(), starts), self.shape)
 
 
 class Whitening:
@@ -145,8 +188,18 @@ class Whitening:
             self._products = self.back @ self.back.T
             self.back[dense] = turn.T
 
-    def rows(self, block: slice) -> DesignMatrix:
-        rows = self._matrix[block]
+    def in_basis(self, slope: np.ndarray, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From sums over `rows`."""
+        return (
+            (slope, gram)
+            if self._matrix.is_dense
+            else (slope @ self.back, self.back.T @ gram @ self.back)
+        )
+
+    def rows(self, block: Positions) -> DesignMatrix:
+        return self.of(self._matrix[block])
+
+    def of(self, rows: DesignMatrix) -> DesignMatrix:
         dense = rows.times(self._to_dense)
         return DesignMatrix.of(dense) if rows.is_dense else replace(rows, dense=dense)
 

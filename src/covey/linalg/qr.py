@@ -2,18 +2,24 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from covey.linalg.design_matrix import DesignMatrix, squared_norms
+from covey.linalg.design_matrix import DesignMatrix, Whitening, squared_norms
 from covey.runtime.workers import Workers, row_blocks
 
 # A residual this much smaller than its column is rounding error.
 _COLLINEAR = 1e-12
 # Above this reciprocal condition, the Cholesky factor of X'X is an accurate R, and far quicker.
 _WELL_CONDITIONED = 1e-4
+# Past this many multiplications, Householder's QR costs more than setting up a second pass.
+_DEAR = 1e7
+# From a Gram matrix, a residual under this cannot be told from none.
+_SEEMS_COLLINEAR = 1e-5
 _RESIDUAL_ROUNDING = 100 * np.finfo(float).eps
 
 # A matrix, further columns, and any weights of their rows.
@@ -101,6 +107,17 @@ def upper_factor(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def stacked_factor(top: np.ndarray, bottom: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """R of one matrix above another, with further columns. It copies them only once."""
+    height, width = len(top) + len(bottom), top.shape[1]
+    whole = np.empty((height, width + len(columns)), order="F")
+    whole[: len(top), :width], whole[len(top) :, :width] = top, bottom
+    for at, column in enumerate(columns, start=width):
+        whole[:, at] = column
+    whole = linalg.lapack.dgeqrf(whole, 32 * whole.shape[1], overwrite_a=True)[0]
+    return np.triu(whole[: whole.shape[1]])
+
+
 def _whole_factor(
     matrix: DesignMatrix,
     has_intercept: bool,
@@ -131,12 +148,69 @@ def _by_gram(weighted: _Weighted, workers: Workers) -> np.ndarray | None:
 
     total = sum(workers.map(gram, matrix.blocks()), np.zeros(1))
     sizes = np.sqrt(np.diag(total))
-    if not (np.isfinite(total).all() and sizes.all()):
+    if not np.isfinite(total).all():
         return None
-    factor, failed = linalg.lapack.dpotrf(total / np.outer(sizes, sizes))
-    if failed or linalg.lapack.dtrcon(factor)[0] < _WELL_CONDITIONED / len(sizes) ** 0.5:
+    sizes = np.where(sizes > 0, sizes, 1)
+    total /= np.outer(sizes, sizes)
+    factor = _accurate_cholesky(total)
+    if factor is None and matrix.width**2 * len(matrix) > _DEAR:
+        factor = _by_second_pass(weighted, total, sizes, workers)
+    return None if factor is None else factor * sizes
+
+
+def _accurate_cholesky(gram: np.ndarray) -> np.ndarray | None:
+    factor, failed = linalg.lapack.dpotrf(gram)
+    is_poor = failed or linalg.lapack.dtrcon(factor)[0] < _WELL_CONDITIONED / len(gram) ** 0.5
+    return None if is_poor else factor
+
+
+def _by_second_pass(
+    weighted: _Weighted, gram: np.ndarray, sizes: np.ndarray, workers: Workers
+) -> np.ndarray | None:
+    """For columns of unit size. A rough factor whitens the rows, whose Gram matrix corrects it.
+
+    Columns that seem to depend on earlier ones must be shown to, by their residuals.
+    """
+    matrix, extras, weights = weighted
+    rough, failed = linalg.lapack.dpotrf(gram + 1e-13 * np.eye(len(gram)))
+    is_own = np.diag(rough) > _SEEMS_COLLINEAR
+    if failed or not is_own[matrix.width :].all() or not is_own.any():
         return None
-    return factor * sizes
+    rough, failed = linalg.lapack.dpotrf(gram[np.ix_(is_own, is_own)])
+    if failed:
+        return None
+
+    def summed(of_block: Callable[[DesignMatrix, np.ndarray], np.ndarray]) -> np.ndarray:
+        def task(rows: slice) -> np.ndarray:
+            block = matrix[rows].with_columns([extra[rows] for extra in extras])
+            return of_block(block, np.ones(len(block)) if weights is None else weights[rows])
+
+        return sum(workers.map(task, matrix.blocks()), np.zeros(1))
+
+    basis = np.zeros((len(gram), len(rough)))
+    basis[is_own] = linalg.lapack.dtrtri(rough)[0] / sizes[is_own, None]
+    whitening = Whitening(matrix[:1].with_columns([extra[:1] for extra in extras]), basis)
+    second = summed(lambda block, own: whitening.of(block).gram(own))
+    correction = _accurate_cholesky(whitening.in_basis(np.zeros(len(second)), second)[1])
+    if correction is None:
+        return None
+    factor, own_factor = np.zeros(gram.shape), correction @ rough
+    factor[np.ix_(is_own, is_own)] = own_factor
+    for column in np.flatnonzero(~is_own & (np.diag(gram) > 0)).tolist():
+        null, slopes = np.eye(1, len(gram), column)[0], gram[:, column]
+
+        def residual_sums(block: DesignMatrix, own: np.ndarray, null: Any = null) -> np.ndarray:
+            residuals = block.times(null / sizes)
+            return np.append(block.transposed_times(own * residuals) / sizes, own @ residuals**2)
+
+        for _ in range(3):
+            null[is_own] -= linalg.cho_solve((own_factor, False), slopes[: len(gram)][is_own])
+            if (slopes := summed(residual_sums))[-1] < (_COLLINEAR / 10) ** 2:
+                break
+        else:
+            return None
+        factor[is_own, column] = -own_factor @ null[is_own]
+    return None if np.abs(np.tril(factor, -1)).max() > _COLLINEAR else np.triu(factor)
 
 
 def _by_householder(weighted: _Weighted, workers: Workers) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The normal prior on the coefficients, and how the user gives one."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,10 @@ class NormalPrior:
     root: np.ndarray
     description: str
     is_default: bool = False
+
+    @functools.cached_property
+    def precision(self) -> np.ndarray:
+        return self.root.T @ self.root
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
         """Up to a constant, for each row of `coefficients`."""

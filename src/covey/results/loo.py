@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covey.compiled.simd import WIDTH
 from covey.families.base import Outcome
+from covey.linalg.design_matrix import Positions
 from covey.results.pareto import highest_k, smoothed
+from covey.results.pointwise import log_likelihoods
 from covey.results.posterior import Posterior
 from covey.runtime.workers import Runtime, Workers
 
@@ -82,13 +85,16 @@ def leave_one_out(
     if len(posterior.record.flat) < _LEAST_DRAWS:
         raise ValueError(f"loo() needs at least {_LEAST_DRAWS} draws.")
     tables = posterior.tables
+    fewest = min(len(table.usual_draws) for table in tables)
+    if fewest < WIDTH:  # The loops read whole vectors of draws.
+        raise ValueError(f"loo() needs at least {WIDTH} draws for each imputed table.")
     with runtime.working() as workers:
         found = workers.interruptibly(
             posterior.order, lambda: np.array([of_table(table, workers) for table in tables])
         )
     values = np.column_stack([found[:, :, :2].mean(axis=0), found[:, :, 2].max(axis=0)])
-    bar = highest_k(min(len(table.usual_draws) for table in tables))
-    return Loo(pd.DataFrame(values, posterior.index, ["elpd", "p_loo", "pareto_k"]), bar)
+    by_row = pd.DataFrame(values, posterior.index, ["elpd", "p_loo", "pareto_k"])
+    return Loo(by_row, highest_k(fewest))
 
 
 def pointwise(
@@ -96,17 +102,13 @@ def pointwise(
 ) -> np.ndarray:
     """`log_density` takes the place of the family's."""
     chosen, outcome, efficiency = table.usual_draws, table.model.outcome, table.efficiency
-    eta, extras, values = table.predictor(table.fitted_rows, chosen), table.extras(chosen), []
-    density = log_density or outcome.family.log_density
+    rows, extras, density = table.fitted_rows, table.extras(chosen), log_density or log_likelihoods
+    eta = table.predictor(rows, chosen)
 
-    def of_block(block: slice) -> np.ndarray:
+    def of_block(block: Positions) -> np.ndarray:
         return smoothed(density(outcome[block], eta(block), *extras), efficiency)
 
-    blocks = table.blocks(len(outcome.y), len(chosen))
-    for block, found in zip(blocks, workers.map(of_block, blocks), strict=True):
-        values.append(found)
-        workers.progress.update("Leaving rows out", block.stop / len(outcome.y))
-    return np.concatenate(values)
+    return table.by_row(rows, of_block, (outcome.y, outcome.trials), "Leaving rows out", workers)
 
 
 def _standard_error(values: np.ndarray) -> float:

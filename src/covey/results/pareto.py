@@ -9,9 +9,10 @@ import math
 import numpy as np
 from scipy import special
 
+from covey.compiled.summaries import log_products, lowest, moments, weight_sums
+
 # A tail whose log weights vary less than this has nothing to smooth.
 _FLAT = 1e-6
-_VALUES_PER_FIT = 2**17
 
 
 def highest_k(draws: int) -> float:
@@ -24,18 +25,20 @@ def smoothed(log_likelihood: np.ndarray, efficiency: float) -> np.ndarray:
     draws = len(log_likelihood)
     size = math.ceil(min(draws / 5, 3 * math.sqrt(draws / efficiency)))
     # The least likely draws have the largest weights. They come first, and then the cutoff.
-    values = np.partition(np.array(log_likelihood.T, order="C"), size, axis=1)
-    tail, rest = np.sort(values[:, :size], axis=1), values[:, size:]
-    least, cutoff = tail[:, :1], rest[:, :1]
+    values = np.require(log_likelihood.T, float, ["C", "W"])
+    tail, cutoff = np.split(lowest(values, size + 1, moments(values)), [size], axis=1)
+    least = tail[:, :1]
     log_weights, shapes = least - tail, np.zeros(len(values))
-    varying = np.flatnonzero(cutoff - least > _FLAT)
-    for rows in np.array_split(varying, 1 + len(varying) * size * 50 // _VALUES_PER_FIT):
+    if len(rows := np.flatnonzero(cutoff - least > _FLAT)):
         log_weights[rows], shapes[rows] = _fitted(log_weights[rows], (least - cutoff)[rows])
+    rest, count, likelihood = weight_sums(values, least[:, 0], cutoff[:, 0])
+    rest += (draws - size - count) * np.exp(least - cutoff)[:, 0]
     # Outside the tail, each weight times its likelihood is the same.
     products = np.logaddexp(_log_sum(log_weights + tail - least), math.log(draws - size))
-    elpd = least[:, 0] + products - np.logaddexp(_log_sum(log_weights), _log_sum(least - rest))
+    elpd = least[:, 0] + products - np.logaddexp(_log_sum(log_weights), np.log(rest))
+    elpd[np.isnan(likelihood)] = np.nan  # The sums above would take a NaN for a tie.
     shapes[~np.isfinite(elpd)] = np.inf
-    return np.column_stack([elpd, _log_sum(values) - math.log(draws) - elpd, shapes])
+    return np.column_stack([elpd, likelihood - math.log(draws) - elpd, shapes])
 
 
 def _log_sum(logs: np.ndarray) -> np.ndarray:
@@ -53,7 +56,7 @@ def _fitted(log_weights: np.ndarray, log_cutoff: np.ndarray) -> tuple[np.ndarray
     quartile = np.take_along_axis(excess, place, axis=1)
     tried = 30 + math.isqrt(size)
     rates = 1 / excess[:, :1] + (1 - np.sqrt(tried / (np.arange(tried) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, :, None] * excess[:, None]).sum(axis=2) / counts
+    shapes = log_products(rates, excess) / counts
     profile = counts * (np.log(-rates / shapes) - shapes - 1)
     rate = (special.softmax(profile, axis=1) * rates).sum(axis=1, keepdims=True)
     shape = np.log1p(-rate * excess).sum(axis=1, keepdims=True) / counts

@@ -2,14 +2,17 @@
 
 import functools
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from covey.formula.table import Columns
+from covey.linalg.design_matrix import Positions
+from covey.linalg.repeats import repeats_in
 from covey.results.pooling import across_tables
-from covey.runtime.workers import slices
+from covey.runtime.workers import Workers, slices
 from covey.storage.record import Record
 from covey.terms.regression import Regression
 from covey.terms.term import ByBlock, Rows, Term
@@ -60,7 +63,33 @@ class Posterior:
         """Of the first imputed table, if there are several."""
         design, trials = self.tables[0].model.design, self.tables[0].model.outcome.trials
         columns = Columns(design.columns.values, self.index)
-        return Rows(columns, design.matrix.__getitem__, design.offset, trials, True)
+        return Rows(columns, design.rows_at, design.repeats, design.offset, trials, True)
+
+    @property
+    def is_of_design(self) -> bool:
+        return all(term.is_of_design for term in self.terms)
+
+    def by_row(
+        self,
+        rows: Rows,
+        summarise: Callable[[Positions], np.ndarray],
+        keys: Sequence[np.ndarray | None],
+        stage: str,
+        workers: Workers,
+    ) -> np.ndarray:
+        """A row of results for each of `rows`. Those alike in design and `keys` are done once."""
+        count, repeats = len(rows.columns), rows.repeats
+        if not self.is_of_design or (self.parts and rows.is_fitted):
+            repeats = None
+        if repeats and (others := [key for key in (rows.offset, *keys) if key is not None]):
+            repeats = repeats_in([repeats.places, *others], count)
+        count, found = len(repeats.chosen) if repeats else count, []
+        blocks = self.blocks(count, len(self.usual_draws))
+        pieces: Sequence[Positions] = [repeats.chosen[b] for b in blocks] if repeats else blocks
+        for block, values in zip(blocks, workers.map(summarise, pieces), strict=True):
+            found.append(values)
+            workers.progress.update(stage, block.stop / count)
+        return np.concatenate(found)[repeats.places if repeats else slice(None)]
 
     def blocks(self, rows: int, draws: int) -> list[slice]:
         values = max(term.values_per_block for term in self.terms)

@@ -8,10 +8,12 @@ import pandas as pd
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, warn
 from covey.formula.new_rows import new_rows
+from covey.linalg.design_matrix import Positions
 from covey.results.pooling import tables_of
 from covey.results.posterior import Posterior
 from covey.results.tables import INTERVAL_COLUMNS, interval_table, interval_values, tail_levels
-from covey.runtime.workers import Runtime, row_blocks, working
+from covey.runtime.seeds import generator
+from covey.runtime.workers import Runtime, Workers, row_blocks, working
 from covey.sampling.settings import checked_seed
 from covey.terms.term import Rows
 
@@ -26,7 +28,8 @@ def rows_of(posterior: Posterior, newdata: Any, with_trials: bool = False) -> Ro
     design, family = posterior.model.design, posterior.model.outcome.family
     with working(1):
         found = new_rows(design, newdata, posterior.columns, with_trials, family.is_discrete)
-        rows = Rows(found.columns, found.layout.matrix, found.offset, found.trials, False)
+        repeats = found.layout.repeats(len(found.columns))
+        rows = Rows(found.columns, found.layout.matrix, repeats, found.offset, found.trials, False)
         return replace(rows, blank=_blank_rows(posterior, rows))
 
 
@@ -67,17 +70,16 @@ def predict(
     with runtime.working() as workers:
         eta = workers.interruptibly(posterior.order, lambda: posterior.predictor(rows, chosen))
 
-        def summarise(block: slice) -> np.ndarray:
+        def summarise(block: Positions) -> np.ndarray:
             if scale == "link":
                 return interval_values(eta(block), level, tables)
             if link.has_pole:
                 return interval_values(link.mean(eta(block)), level, tables)
             return interval_values(eta(block), level, tables, link.mean)
 
-        blocks = posterior.blocks(len(columns), len(chosen))
-        for block, values in zip(blocks, workers.map(summarise, blocks), strict=True):
-            table[columns.positions(block)] = values
-            workers.progress.update("Predicting", block.stop / len(columns))
+        if len(columns):
+            found = posterior.by_row(rows, summarise, (), "Predicting", workers)
+            table[columns.positions(slice(None))] = found
     table[rows.blank] = np.nan
     return interval_table(table, columns.index)
 
@@ -93,15 +95,25 @@ def simulate(
             f"{MOST_SIMULATED_VALUES:,} values. Pass draws="
             f"{MOST_SIMULATED_VALUES // len(columns.index)} or fewer."
         )
-    rng = np.random.default_rng(checked_seed(seed))
+    rng = np.random.default_rng(seed := checked_seed(seed))
     if draws != len(chosen):
         chosen = np.resize(rng.permutation(len(posterior.record.flat)), draws)
-    outcomes, extras = np.full((draws, len(columns.index)), np.nan), posterior.extras(chosen)
+    # Rows by draws, so that each block writes one run of memory.
+    outcomes, extras = np.empty((len(columns.index), draws)), posterior.extras(chosen)
+    if columns.kept is not None:
+        outcomes[np.setdiff1d(np.arange(len(outcomes)), columns.kept, assume_unique=True)] = np.nan
     with runtime.working() as workers:
         eta = workers.interruptibly(posterior.order, lambda: posterior.predictor(rows, chosen, rng))
-        for block in posterior.blocks(len(columns), draws):
+
+        def fill(block: slice) -> None:
             trials = None if rows.trials is None else rows.trials[block]
-            found = family.simulate(rng, eta(block), trials, *extras)
-            outcomes[:, columns.positions(block)] = found
-    outcomes[:, rows.blank] = np.nan
-    return outcomes
+            found = family.simulate(generator(seed, block.start), eta(block), trials, *extras)
+            outcomes[columns.positions(block)] = found.T
+
+        # Other terms draw from the one stream, in order.
+        threads = workers if posterior.is_of_design else Workers(1, workers.progress)
+        blocks = posterior.blocks(len(columns), draws)
+        for block, _ in zip(blocks, threads.map(fill, blocks), strict=True):
+            workers.progress.update("Simulating", block.stop / len(columns))
+    outcomes[rows.blank] = np.nan
+    return outcomes.T

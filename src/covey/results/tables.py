@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from covey.compiled.summaries import MANY_VALUES, lowest, moments
 from covey.errors import check_number
 from covey.sampling.diagnostics import mean_ess
 
@@ -64,7 +65,7 @@ def error_of_mean(draws: np.ndarray, tables: np.ndarray | None) -> np.ndarray:
     flat, between, count = draws.reshape(-1, draws.shape[2]), np.zeros(1), 1
     if tables is not None:
         flat, between, count = _by_table(flat, tables)
-    variances = flat.var(axis=0, ddof=1) / mean_ess(flat.reshape(draws.shape))
+    variances = flat.var(axis=0, ddof=1) / mean_ess(flat.reshape(draws.shape), unbiased=True)
     return np.sqrt(variances + between / count)
 
 
@@ -82,9 +83,18 @@ def _by_table(draws: np.ndarray, tables: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _plain_values(draws: np.ndarray, level: float) -> np.ndarray:
-    ordered = np.array(draws.T, order="C")
-    ordered.sort(axis=1)  # Quicker than the selection that `quantile` would do.
-    places = np.array(tail_levels(level)) * (len(draws) - 1)
-    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
+    count = len(draws)
+    places = np.array(tail_levels(level)) * (count - 1)
+    first, last = np.floor(places).astype(int), np.ceil(places).astype(int)
+    if draws.size >= MANY_VALUES and count >= 500:
+        spread = moments(values := np.require(draws.T, float, ["C", "W"]))
+        low = lowest(values, last[0] + 1, spread)
+        high = -lowest(values, count - first[1], spread, sign=-1.0)
+        below = np.column_stack([low[:, first[0]], high[:, -1]])
+        above = np.column_stack([low[:, -1], high[:, count - 1 - last[1]]])
+    else:
+        ordered = np.sort(np.ascontiguousarray(draws.T), axis=1)
+        spread = np.array([ordered.mean(axis=1), ordered.std(axis=1, ddof=1)])
+        below, above = ordered[:, first], ordered[:, last]
     limits = np.where(above > below, below + places % 1 * (above - below), below)
-    return np.column_stack([ordered.mean(axis=1), ordered.std(axis=1, ddof=1), limits])
+    return np.column_stack([spread.T, limits])

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -17,7 +18,7 @@ from covey.runtime.progress import Progress
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-_CELLS_PER_BLOCK = 2**16
+_CELLS_PER_BLOCK = 2**18
 # Decomposing a matrix of this order takes a noticeable time, in one call that ignores Ctrl-C.
 _LONG_ORDER = 1000
 
@@ -71,7 +72,13 @@ class Workers:
 
         It then ends by itself, when it next reports its progress.
         """
-        return task() if order < _LONG_ORDER else on_another_thread(task)
+        if order < _LONG_ORDER:
+            return task()
+        result = on_another_thread(task)
+        # glibc would keep that thread's freed matrices, which other threads cannot reuse.
+        with contextlib.suppress(AttributeError, TypeError):
+            ctypes.CDLL(None).malloc_trim(0)
+        return result
 
     def close(self) -> None:
         self.progress.stop()
@@ -106,6 +113,9 @@ def working(
 ) -> Iterator[Workers]:
     """The setting of a fit: its threads, its progress bar, and one thread for each BLAS call."""
     count = _available_cores() if threads is None else check_count("threads", threads)
+    # Once glibc has freed so large a block, it keeps smaller ones for reuse. Otherwise each
+    # temporary array is paged in afresh, which can cost more than the arithmetic on it.
+    np.empty(30 * 2**20, dtype=np.uint8)
     workers = Workers(count, Progress(shown=progress, verbose=verbose))
     with contextlib.closing(workers), blas.single_threaded(), np.errstate(all="ignore"):
         yield workers

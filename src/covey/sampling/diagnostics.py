@@ -52,12 +52,16 @@ def diagnose(draws: np.ndarray, workers: Workers) -> Diagnostics:
     return Diagnostics(*np.concatenate(list(parts), axis=1))
 
 
-def mean_ess(draws: np.ndarray) -> np.ndarray:
-    """The ESS that sets the Monte Carlo error of a mean."""
+def mean_ess(draws: np.ndarray, unbiased: bool = False) -> np.ndarray:
+    """The ESS that sets the Monte Carlo error of a mean.
+
+    The usual estimate centres each particle on its own mean, which makes it about a tenth too high
+    on 40 iterations. The `unbiased` one centres all on their common mean.
+    """
     if len(draws) < LEAST_ITERATIONS:
         return np.full(draws.shape[2], np.nan)
     blocks = slices(draws.shape[2], max(1, _VALUES_PER_TASK // draws[..., 0].size))
-    return np.concatenate([_ess(_split(draws[:, :, block])) for block in blocks])
+    return np.concatenate([_ess(_split(draws[:, :, block]), unbiased) for block in blocks])
 
 
 def _split(draws: np.ndarray) -> np.ndarray:
@@ -103,10 +107,12 @@ def _chain_means(series: np.ndarray) -> np.ndarray:
     return np.full(series.shape[1], 1 / series.shape[1]) @ series
 
 
-def _ess(series: np.ndarray) -> np.ndarray:
+def _ess(series: np.ndarray, unbiased: bool = False) -> np.ndarray:
     """Geyer's initial monotone sequence, on as few lags as each series needs."""
     count, length, chains = series.shape
     means = _chain_means(series)
+    if unbiased:
+        means[:] = means.mean(axis=1, keepdims=True)
     centred, between = series - means[:, None, :], means.var(axis=1, ddof=1)
     times, unfinished = np.ones(count), np.arange(count)
     usable = (length - 1) // 2 * 2
@@ -114,6 +120,8 @@ def _ess(series: np.ndarray) -> np.ndarray:
         covariance = _autocovariance(centred, lags)
         variance = covariance[:, :1] + between[unfinished, None]
         within = covariance[:, :1] * length / (length - 1)
+        if unbiased:
+            within, covariance = variance, covariance * length / (length - np.arange(lags))
         correlation = 1 - (within - covariance) / np.where(variance > 0, variance, np.nan)
         correlation[:, 0] = 1
         pairs = correlation[:, ::2] + correlation[:, 1::2]

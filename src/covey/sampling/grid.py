@@ -39,7 +39,7 @@ class Grid:
         """Each cell's width, rise in log density, and mass."""
         widths, rises = np.diff(self.nodes), np.diff(self.log_density)
         rises = np.where(np.abs(rises) < 1e-12, 1e-12, rises)
-        return widths, rises, widths * np.exp(self.log_density[:-1]) * np.expm1(rises) / rises
+        return widths, rises, widths * np.exp(self.log_density[..., :-1]) * np.expm1(rises) / rises
 
     def valleys(self) -> np.ndarray:
         """The share of the mass that lies below each dip between modes."""
@@ -48,13 +48,15 @@ class Grid:
         return levels[(levels > 1e-6) & (levels < 1 - 1e-6)]
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
+        """If `log_density` has several rows, for each of those."""
         widths, rises, masses = self._cells()
-        totals = np.cumsum(masses)
-        wanted = levels * totals[-1]
-        cells = np.minimum(np.searchsorted(totals, wanted), len(masses) - 1)
-        inside = np.clip(1 - (totals[cells] - wanted) / masses[cells], 1e-15, 1 - 1e-15)
-        share = np.log1p(inside * np.expm1(rises[cells])) / rises[cells]
-        return self.nodes[cells] + widths[cells] * share
+        masses = masses / masses.sum(axis=-1, keepdims=True)
+        rows = np.arange(masses.size // len(widths)).reshape(masses.shape[:-1] + (1,) * levels.ndim)
+        totals, wanted = (np.cumsum(masses, axis=-1) + rows.reshape(-1, 1)).ravel(), rows + levels
+        cells = np.minimum(np.searchsorted(totals, wanted), (rows + 1) * len(widths) - 1)
+        masses, rises, own = masses.ravel()[cells], rises.ravel()[cells], cells % len(widths)
+        inside = np.clip(1 - (totals[cells] - wanted) / masses, 1e-15, 1 - 1e-15)
+        return self.nodes[own] + widths[own] * np.log1p(inside * np.expm1(rises)) / rises
 
     def centre_and_spread(self) -> tuple[float, float]:
         """The mean and sd, if the density were normal."""

@@ -27,13 +27,21 @@ class LocationScale:
 
     @functools.cached_property
     def log_volume(self) -> float:
-        return float(np.linalg.slogdet(self.root)[1])
+        return 0.0 if self.is_unturned else float(np.linalg.slogdet(self.root)[1])
+
+    @functools.cached_property
+    def is_unturned(self) -> bool:
+        """An identity root, whose product would cost a wide model more than its likelihood."""
+        root = self.root
+        return len(root) > 16 and bool((root == arrays_of(root).eye(len(root))).all())
 
     def place(self, standard: np.ndarray) -> np.ndarray:
-        return self.centre + standard @ self.root.T
+        placed = standard.copy() if self.is_unturned else standard @ self.root.T
+        return np.add(placed, self.centre, out=placed)
 
     def standardise(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.centre) @ self.inverse_root.T
+        centred = points - self.centre
+        return centred if self.is_unturned else centred @ self.inverse_root.T
 
     def fitted(self, points: np.ndarray, weight_of_self: float) -> "LocationScale":
         """The moments of `points`, shrunk to this covariance as if it came from so many points."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from covey.runtime.workers import slices
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.location_scale import LocationScale, Student
 from covey.sampling.moves.independence import Independence, efficiency_of, scan
@@ -12,11 +13,13 @@ from covey.sampling.target import Target, nan_as_impossible
 _GOOD_ENOUGH = 0.9
 _LEAST_EFFICIENCY = 0.6
 _MOST_REFINEMENTS = 3
-# Past this dimension, refining a poor proposal costs as much as warming HMC up.
-_WIDE = 100
+# Past the first dimension, refining a fair proposal costs more than it saves. Past the second,
+# refining a poor one costs as much as warming HMC up.
+_NARROW, _WIDE = 32, 100
 PROBE_DISTANCE = 4.0
 # A tail with more log weight than this would be proposed too rarely for a run to notice it.
 MOST_TAIL_EXCESS = 2.2
+_PROBES_AT_ONCE = 127
 _BURN_IN = 6
 
 
@@ -49,9 +52,12 @@ class Pilot:
         if not self.efficiency >= _LEAST_EFFICIENCY:
             return False
         freedom = self.proposal.freedom
-        values = target.log_density(probes(self.proposal.shape, directions))
         proposal_drop = (freedom + 1) / 2 * np.log1p(PROBE_DISTANCE**2 / freedom)
-        return not (values[1:] - values[0] + proposal_drop > MOST_TAIL_EXCESS).any()
+        for block in slices(len(directions), _PROBES_AT_ONCE):
+            values = target.log_density(probes(self.proposal.shape, directions[block]))
+            if (values[1:] - values[0] + proposal_drop > MOST_TAIL_EXCESS).any():
+                return False
+        return True
 
     def group_starts(self, particles: int, rng: np.random.Generator) -> np.ndarray:
         """For each particle, the index of its group's point: distinct ones, drawn by weight."""
@@ -72,7 +78,7 @@ class Pilot:
 
 def probes(shape: LocationScale, directions: np.ndarray) -> np.ndarray:
     """The centre, then the points where each direction's parameter is far out on either side."""
-    standard = directions @ shape.root
+    standard = directions.copy() if shape.is_unturned else directions @ shape.root
     standard *= PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
     return shape.place(np.vstack([0 * standard[:1], standard, -standard]))
 
@@ -81,7 +87,8 @@ def best_pilot(target: Target, shape: LocationScale, rng: np.random.Generator) -
     """Start from `shape`, and move towards the closest normal for as long as that helps."""
     best = Pilot.around(target, shape, rng)
     for _ in range(_MOST_REFINEMENTS):
-        if best.efficiency > _GOOD_ENOUGH or (target.dimension > _WIDE and best.efficiency < 0.15):
+        enough = _GOOD_ENOUGH if target.dimension < _NARROW else _LEAST_EFFICIENCY
+        if best.efficiency > enough or (target.dimension > _WIDE and best.efficiency < 0.15):
             break
         refined = _refined(target, best.proposal.shape, rng)
         if refined is None:

@@ -47,7 +47,13 @@ class WarmUp:
         """For a target with one mode, of about the given shape."""
         self.workers.progress.update("Warming up", 0)
         pilot = best_pilot(self.target, shape, self.rng)
-        if move in ("auto", "independence") and pilot.is_promising(self.target, self.directions):
+        may_jump = move in ("auto", "independence")
+        return self.from_pilot(
+            pilot, move, may_jump and pilot.is_promising(self.target, self.directions)
+        )
+
+    def from_pilot(self, pilot: Pilot, move: str, is_promising: bool) -> Start:
+        if is_promising and move in ("auto", "independence"):
             tuned, points = pilot.independence(self.target, self.particles, self.rng)
             fallback = (lambda: self._local(pilot, move)) if move == "auto" else None
             return Start(tuned, points, fallback)

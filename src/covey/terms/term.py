@@ -3,25 +3,29 @@
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from covey.formula.table import Columns
-from covey.linalg.design_matrix import DesignMatrix
+from covey.linalg.design_matrix import DesignMatrix, Positions
+from covey.linalg.repeats import Repeats
 
-# For a block of rows, something's draws: (draws, rows).
-ByBlock = Callable[[slice], np.ndarray]
+# For a slice of rows, something's draws: (draws, rows).
+ByBlock = Callable[[Any], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Rows:
     """Rows to predict for: the fitted ones, or new ones with any arrays that were `given` besides.
 
-    The `blank` ones get no prediction, since the data say nothing of them.
+    The `blank` ones get no prediction, since the data say nothing of them. `repeats` are those of
+    the `matrix`.
     """
 
     columns: Columns
-    matrix: Callable[[slice], DesignMatrix]
+    matrix: Callable[[Positions], DesignMatrix]
+    repeats: Repeats | None
     offset: np.ndarray | None
     trials: np.ndarray | None
     is_fitted: bool
@@ -34,10 +38,13 @@ class Term(abc.ABC):
 
     # The columns that new rows must have.
     columns: Sequence[str] = ()
+    # Whether a row's effect follows from its design and offset alone. It then uses no random
+    # numbers, and takes an array of rows as well as a slice.
+    is_of_design = False
     # What the effect costs: the order of the largest matrix that it decomposes, the values that it
     # best takes at a time, and, if each draw is dear, how many to use for each effective one.
     order: int = 0
-    values_per_block: int = 2**20
+    values_per_block: int = 2**19
     draws_per_ess: int | None = None
 
     @abc.abstractmethod

@@ -107,7 +107,7 @@ def test_a_bad_argument(options, message):
 
 def test_an_unknown_link_and_a_key_for_a_family_with_no_scale():
     with pytest.raises(ValueError, match="link must be one of 'logit', 'probit'"):
-        covey.binomial("cloglog")
+        covey.binomial("cauchit")
     with pytest.raises(ValueError, match=r"poisson family\. It takes no keys"):
         covey.glm_cmcmc("x ~ y", DATA, "poisson", prior_override={"sigma_upper": 1})
 
@@ -117,7 +117,7 @@ def test_an_unknown_link_and_a_key_for_a_family_with_no_scale():
     [
         ("y ~ C(id)", {}, r"C\(id\) alone has 300,000: is it an identifier"),
         ("y ~ C(a):C(b)", {}, "past the limit of 5,000"),
-        ("y ~ C(a)", {}, "300,000 rows and 4,000 columns"),
+        ("y ~ id * C(a %% 40, contr.sum) * C(id %% 50, contr.sum)", {}, "300,000 rows and 4,000 c"),
         ("y ~ 1", {"it": 10**9}, "it=1,000,000,000"),
         ("y ~ 1", {"k": 10**9}, "k=1,000,000,000"),
         ("y ~ 1", {"ess": 1e12}, "ess=1,000,000,000,000"),

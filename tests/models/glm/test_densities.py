@@ -8,7 +8,8 @@ import pytest
 import covey
 from covey.backends.cpu import CpuLikelihood
 from covey.families.base import Outcome
-from covey.fixed_effects.model import Glm, qr_for
+from covey.fixed_effects.collapsing import collapsed
+from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.formula.design import build_design
@@ -26,7 +27,7 @@ def model_of(family, override, workers):
     outcome = Outcome(family, data["y"])
     scales = scale_priors(family.name, family.parameters, override, family.typical_scales(outcome))
     prior = explicit_prior(0.5, 0.3, design.names)
-    model = Glm(design.matrix, outcome, qr_for(design, outcome, workers), prior, scales)
+    model = Glm.of(collapsed(design, outcome, workers), prior, scales)
     return model, CpuLikelihood(model.matrix, model.rows, workers)
 
 

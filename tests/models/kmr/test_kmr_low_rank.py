@@ -15,7 +15,7 @@ from covey.models.kmr import moves
 FORMULA, Z = "cbind(yes, no) ~ x", ["east", "north"]
 
 
-def find_modes(rows, waves=4.0, noise=0.0, trials=40):
+def survey(rows, waves=4.0, noise=0.0, trials=40):
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.random((rows, 3)), columns=[*Z, "x"])
     h = np.sin(waves * data.east) * np.cos(waves * data.north) + noise * rng.normal(size=rows)
@@ -23,7 +23,9 @@ def find_modes(rows, waves=4.0, noise=0.0, trials=40):
     return data.assign(yes=yes, no=trials - yes, h=h)
 
 
-DATA = find_modes(200)
+DATA = survey(200)
+# sigma2_h has a kurtosis of 150, so at an ESS of 1,000 its sd would have an error of 20%.
+LONG = 20_000
 
 
 def fitted(data=DATA, z=Z, **options):
@@ -42,13 +44,13 @@ def fit():
 
 @pytest.fixture(scope="module")
 def dense():
-    return fitted(rank=None, ess=3000)
+    return fitted(rank=None, ess=LONG)
 
 
 @pytest.mark.parametrize(("move", "most_sd"), [("independence", 9), ("hmc", 0)])
 def test_an_automatic_rank_matches_the_dense_fit(dense, move, most_sd, monkeypatch):
     monkeypatch.setattr(moves, "_MOST_WEIGHT_SD", most_sd)
-    fit, new = fitted(), DATA[:4].assign(east=[0.5, 1.1, 1.4, 9])
+    fit, new = fitted(ess=LONG), DATA[:4].assign(east=[0.5, 1.1, 1.4, 9])
     assert (fit.move, dense.rank) == (move, None)
     assert fit.rank < 100
     assert f"an approximation on {fit.rank} knots" in str(fit)
@@ -71,14 +73,14 @@ def test_the_stated_error_is_the_variance_left_out():
 
 
 def test_detail_that_the_first_knots_hide_is_found():
-    data = find_modes(400, waves=22)
+    data = survey(400, waves=22)
     fit = fitted(data)
     assert fit.draws.phi.max() < 0.15
     assert_alike(fit.h_summary(), fitted(data, rank=None, ess=3000).h_summary())
 
 
 def test_detail_too_faint_to_show_in_the_residuals_is_found():
-    data = find_modes(400, waves=30, trials=3)
+    data = survey(400, waves=30, trials=3)
 
     def fine_shares(nugget):
         fits = (fitted(data, rank=rank, nugget=nugget) for rank in ("auto", None))
@@ -94,13 +96,13 @@ def test_detail_too_faint_to_show_in_the_residuals_is_found():
 
 def test_detail_that_the_knots_cannot_follow_is_pointed_out():
     assert "vary on a finer scale" in str(
-        fitted(find_modes(2000, noise=0.3), rank=120, nugget=False)
+        fitted(survey(2000, noise=0.3), rank=120, nugget=False)
     )
-    assert "higher rank" in str(fitted(find_modes(1000, waves=30), rank=30))
+    assert "higher rank" in str(fitted(survey(1000, waves=30), rank=30))
 
 
 def test_a_nugget_takes_the_rows_own_noise_so_that_few_knots_do():
-    fit = fitted(find_modes(2000, noise=0.3))
+    fit = fitted(survey(2000, noise=0.3))
     assert fit.rank < 100
     assert "higher rank" not in str(fit)
     assert fit.draws.sigma2_nugget.mean() ** 0.5 == pytest.approx(0.3, abs=0.03)
@@ -120,7 +122,7 @@ def test_units_origins_and_threads_do_not_matter(fit):
 
 @pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_no_square_matrix_is_formed(fit):
-    data = find_modes(6000, trials=1)
+    data = survey(6000, trials=1)
     fit.loo()  # Its imports are not to be counted.
     tracemalloc.start()
     fit = fitted(data, rank=24, ess=100, threads=1)
@@ -168,9 +170,9 @@ def test_imputed_tables_may_differ_in_rank(tmp_path):
         ({"rank": "full"}, "rank must be 'auto' or a number"),
         ({"rank": 1}, "rank must be"),
         ({"z": covey.datasets.schools(200).Z}, "rank is for coordinates"),
-        ({"data": find_modes(5001), "rank": None}, "limit of 5,000.*rank='auto'"),
-        ({"data": find_modes(300_000), "rank": 1000}, "Give a lower rank"),
-        ({"data": find_modes(500_001)}, "up to 500,000 rows"),
+        ({"data": survey(5001), "rank": None}, "limit of 5,000.*rank='auto'"),
+        ({"data": survey(300_000), "rank": 1000}, "Give a lower rank"),
+        ({"data": survey(500_001)}, "up to 500,000 rows"),
     ],
 )
 def test_bad_input(options, message):

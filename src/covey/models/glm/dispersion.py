@@ -4,23 +4,24 @@ import numpy as np
 from scipy import special
 
 from covey.fixed_effects.model import Glm
+from covey.formula.design import Design
 
 _MOST_ROWS = 50_000
 # It must be both this unlikely under the family, and enough to matter.
 _CHANCE, _LEAST_RATIO = 1e-3, 1.15
 
 
-def overdispersion(model: Glm, coefficients: np.ndarray) -> float | None:
+def overdispersion(design: Design, model: Glm, coefficients: np.ndarray) -> float | None:
     """The counts' variance as a multiple of the family's, if that is clearly over 1.
 
     It is Pearson's statistic less its regression on the residuals, which small counts need.
     """
-    family, rows = model.outcome.family, len(model.matrix)
-    if not family.moments or (family.counts_successes and model.outcome.trials is None):
+    family, rows = model.original.family, design.rows
+    if not family.moments or (family.counts_successes and model.original.trials is None):
         return None
     chosen = slice(None, None, 1 + rows // _MOST_ROWS)
-    outcome = model.outcome[chosen]
-    eta = model.matrix[chosen].times(coefficients) + outcome.shift
+    outcome = model.original[chosen]
+    eta = design.rows_at(chosen).times(coefficients) + outcome.shift
     means, variances, skews, room = family.moments(outcome, eta)
     residuals = outcome.y - means
     # A row with a tiny mean says little about the intervals, and could swamp the sum.

@@ -1,111 +1,108 @@
-"""Each row's log likelihood to second order at the mode, with a bound on what is left over.
+"""Each row's log likelihood to second order at the mode."""
 
-Rows whose bound is large are heavy: they are kept exactly. docs/thinning.md has the derivation.
-"""
-
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covey.backends.cpu import CpuLikelihood
+from covey.families.base import Outcome
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.linalg.design_matrix import Whitening
 from covey.models.glm.posterior import Whitened
 from covey.runtime.workers import Workers
 
-# A row drawn this often for each proposal is cheaper to evaluate every time, in the fused loop.
-_MOST_DRAWS_OF_A_ROW = 0.02
+# Tilts are left out where four times the square of the shift that they give z must be under this.
+_LEAST_SHIFT = 0.01
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """For |z| up to `radius`, a light row's remainder is at most its bound times |z|^3.
+    """By row: `eta`, the `curvatures` there, and the `norms` of eta's gradients in z.
 
-    `slope` and `curvature` are the light rows' sums, in z. `curvatures` is -1 for a heavy row, and
-    `cumulative` is the running total of the bounds. The sum of the remainders, at the precision
-    of the mode, is at most `total_bound` times |z|^3.
+    A row's slope is its own at the mode plus its `tilt`, which makes it the average as eta spreads.
+    `slope` and `curvature` are the sums in z. All are at a scale of 1.
     """
 
-    radius: float
+    model: Glm
+    laplace: Laplace
+    whitening: Whitening
+    eta: np.ndarray
+    tilts: np.ndarray
+    curvatures: np.ndarray
+    norms: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray
-    curvatures: np.ndarray
-    cumulative: np.ndarray
-    total_bound: float
 
-    @property
-    def heavy(self) -> np.ndarray:
-        return np.flatnonzero(self.curvatures < 0)
+    @classmethod
+    def of(cls, model: Glm, laplace: Laplace, workers: Workers) -> "Expansion":
+        (rows, width), extras = model.matrix.shape, np.exp(laplace.extras)
+        whitening = Whitening(model.matrix, laplace.basis)
+        eta, curvatures, norms = np.empty(rows), np.empty(rows), np.empty(rows)
+        # Zeros that are never written to take no memory.
+        tilts = np.zeros(rows)
 
+        def block_sums(block: slice) -> tuple[np.ndarray, np.ndarray]:
+            outcome, whitened = model.outcome[block], whitening.rows(block)
+            own = eta[block] = model.matrix[block].times(laplace.centre) + outcome.shift
+            slopes, curvatures[block] = outcome.derivatives(own, *extras)
+            sds = norms[block] = np.sqrt(whitening.squared_norms(whitened))
+            if rows / len(sds) * (curvatures[block] @ sds**4) > _LEAST_SHIFT * laplace.scale**2:
+                sds = np.minimum(sds, 1)
+                below, above = (outcome.derivatives(own + side, *extras)[0] for side in (-sds, sds))
+                tilts[block], slopes = (below + above) / 2 - slopes, (below + above) / 2
+            return whitened.transposed_times(slopes), whitened.gram(curvatures[block])
 
-def expand(
-    model: Glm, laplace: Laplace, radius: float, most_leverage: float, workers: Workers
-) -> Expansion:
-    """A row is also heavy if a unit step in z can move its predictor by over `most_leverage`."""
-    rows, width = model.matrix.shape
-    curvatures, bounds = np.empty(rows), np.empty(rows)
-    whitening = Whitening(model.matrix, laplace.basis)
-    most_bound = _MOST_DRAWS_OF_A_ROW * laplace.scale**2 / (2 * (width + 1) ** 1.5)
+        slope, curvature = np.zeros(width), np.zeros((width, width))
+        for part in workers.map(block_sums, model.matrix.blocks()):
+            slope += part[0]
+            curvature += part[1]
+        sums = whitening.in_basis(slope, curvature)
+        return cls(model, laplace, whitening, eta, tilts, curvatures, norms, *sums)
 
-    def block_sums(block: slice) -> tuple[np.ndarray, np.ndarray, float]:
-        outcome, whitened = model.outcome[block], whitening.rows(block)
-        eta = model.matrix[block].times(laplace.centre) + outcome.shift
-        slopes, weights = outcome.derivatives(eta)
-        norms = np.sqrt(whitening.squared_norms(whitened))
-        third = outcome.family.third_derivative_bound(outcome, eta, weights, radius * norms)
-        steepness = third * norms / 6
-        found = steepness * norms**2
-        light = (found < most_bound) & (norms < most_leverage)
-        if not light.all():
-            for values in (found, slopes, weights, steepness):
-                values[~light] = 0
-        bounds[block], curvatures[block] = found, weights - ~light
-        steepest = float((steepness / (weights + 1e-300)).max())
-        return whitened.transposed_times(slopes), whitened.gram(weights), steepest
-
-    slope, curvature, steepest = np.zeros(width), np.zeros((width, width)), 0.0
-    for part in workers.map(block_sums, model.matrix.blocks()):
-        slope, curvature, steepest = slope + part[0], curvature + part[1], max(steepest, part[2])
-    slope, curvature = slope @ whitening.back, whitening.back.T @ curvature @ whitening.back
-    cumulative = np.cumsum(bounds, out=bounds)
-    # The second bound uses that the rows' curvatures add up to about the identity in z.
-    total_bound = min(cumulative[-1] / laplace.scale**2, steepest)
-    return Expansion(radius, slope, curvature, curvatures, cumulative, total_bound)
+    def at_mode(self, rows: np.ndarray) -> Outcome:
+        """These rows, with the mode's whole linear predictor for their offset."""
+        return replace(self.model.outcome[rows], offset=self.eta[rows])
 
 
 class Surrogate:
-    """The likelihood in z, with the light rows replaced by their quadratic."""
+    """The likelihood in z: its quadratic, and the remainders of some `rows`, so many times over."""
 
     name = "cpu"
 
     def __init__(
-        self, model: Glm, laplace: Laplace, expansion: Expansion, workers: Workers
+        self, expansion: Expansion, rows: np.ndarray, times: np.ndarray | None, workers: Workers
     ) -> None:
-        self._expansion, self._level, self._heavy = expansion, laplace.fit, None
-        self.cost = float(len(laplace.centre) ** 2)
-        if len(heavy := expansion.heavy):
-            rows = model.outcome.family.rows(model.outcome[heavy])
-            exact = CpuLikelihood(model.matrix[heavy], rows, workers)
-            self._heavy = Whitened(exact, laplace)
+        model, laplace = expansion.model, expansion.laplace
+        self._level, self._slope, self._curvature = (
+            laplace.fit,
+            expansion.slope,
+            expansion.curvature,
+        )
+        self._exact, self.cost = None, float(len(laplace.centre) ** 2)
+        if len(rows):
+            outcome, whitened = model.outcome[rows], expansion.whitening.rows(rows)
+            if times is not None:
+                outcome = replace(outcome, weights=outcome.weighted(times))
+            slopes, curvatures = outcome.derivatives(expansion.eta[rows])
+            slopes = slopes + expansion.tilts[rows] * (1 if times is None else times)
+            own = whitened.transposed_times(slopes), whitened.gram(curvatures)
+            slope, curvature = expansion.whitening.in_basis(*own)
+            self._slope, self._curvature = self._slope - slope, self._curvature - curvature
+            exact = CpuLikelihood(model.matrix[rows], outcome.packed(), workers)
             self._level -= exact.values(laplace.centre[None])[0]
-            self.cost += exact.cost
+            self._exact = Whitened(exact, laplace)
+            self.cost += self._exact.cost
 
     def values(self, z: np.ndarray) -> np.ndarray:
         values = self._quadratic(z)[0]
-        return values if self._heavy is None else values + self._heavy.values(z)
+        return values if self._exact is None else values + self._exact.values(z)
 
     def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, pull = self._quadratic(z)
-        heavy = (0.0, 0.0) if self._heavy is None else self._heavy.values_and_gradients(z)
-        return values + heavy[0], self._expansion.slope - pull + heavy[1]
+        exact = (0.0, 0.0) if self._exact is None else self._exact.values_and_gradients(z)
+        return values + exact[0], self._slope - pull + exact[1]
 
     def _quadratic(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pull = z @ self._expansion.curvature
-        return self._level + z @ self._expansion.slope - 0.5 * np.einsum("ij,ij->i", pull, z), pull
-
-
-def usual_radius(width: int) -> float:
-    """A standard normal vector is longer than this less than once in a million draws."""
-    return math.sqrt(width) + 4.3
+        pull = z @ self._curvature
+        return self._level + z @ self._slope - 0.5 * np.einsum("ij,ij->i", pull, z), pull

@@ -10,7 +10,7 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.models.glm.modes import NEGLIGIBLE
-from covey.models.glm.posterior import Posterior
+from covey.models.glm.posterior import Parts, Posterior
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.warp import piecewise_linear
 
@@ -53,14 +53,16 @@ class JointPosterior(Posterior):
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
         points, width = np.zeros(parameters.shape), self._width
         for at, (power, prior, marginal) in enumerate(self._extras, start=width):
-            points[:, at] = marginal.warp.inverse(prior.axis(parameters[:, at] ** (1 / power)))
+            points[:, at] = marginal.warp.inverse(prior.axis(parameters[:, [at]] ** (1 / power)))[
+                :, 0
+            ]
         means, sds = self.laplace.conditional(self._unpack(points).ratio)
         points[:, :width] = (super().points_of(parameters[:, :width]) - means) / sds
         return points
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
+    def parts(self, points: np.ndarray) -> Parts:
         found = self._unpack(points)
-        return self.likelihood.values(found.arguments) + found.rest
+        return found.arguments, np.ones(len(points)), found.rest
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found, width = self._unpack(points), self._width
@@ -75,8 +77,8 @@ class JointPosterior(Posterior):
         rest, log_ratio = np.zeros((2, len(points)))
         slopes = np.empty((3, len(points), len(self._extras)))
         for at, (power, prior, marginal) in enumerate(self._extras):
-            axis, stretch, curvature = marginal.warp(points[:, width + at])
-            own, slopes[1, :, at], _ = piecewise_linear(points[:, width + at], marginal.log_ratios)
+            axis, stretch, curvature = np.array(marginal.warp(points[:, [width + at]]))[:, :, 0]
+            own, slopes[1, :, at] = piecewise_linear(points[:, width + at], marginal.log_ratios)
             arguments[:, width + at] = power * np.log(prior.scale(axis))
             rest, log_ratio = rest + prior.log_density(axis) + np.log(stretch), log_ratio + own
             slopes[0, :, at] = power * prior.log_scale_slope(axis) * stretch
@@ -116,6 +118,6 @@ def joint_posterior(
 def _log_mass(model: Glm, mode: Laplace) -> float:
     total = mode.fit + model.prior.log_density(mode.centre) + np.log(mode.prior_precision).sum() / 2
     for prior, marginal in zip(model.scale_priors, mode.marginals, strict=True):
-        axis, stretch, _ = marginal.warp(np.zeros(1))
-        total += (prior.log_density(axis) + np.log(stretch))[0]
+        axis, stretch, _ = marginal.warp(np.zeros((1, 1)))
+        total += (prior.log_density(axis) + np.log(stretch)).item()
     return float(total)

@@ -38,7 +38,7 @@ class LinearPosterior:
     @classmethod
     def of(cls, model: Glm, scale: Scale) -> "LinearPosterior":
         qr = model.qr
-        spare = len(model.matrix) - len(qr.pivots)
+        spare = model.count - len(qr.pivots)
         guess = qr.residual / math.sqrt(spare) if spare else 0.0
         found = cls._about(model, scale, guess or scale.prior.size ** (1 / scale.prior.power))
         # The basis is accurate only for a sigma within some orders of magnitude of its reference.

@@ -52,7 +52,7 @@ def find_modes(
 
 
 def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
-    outcome, prior = search.model.outcome, search.model.prior
+    outcome, prior = search.model.original, search.model.prior
     if prior.log_density(first.centre) < -_STRAINED_PRIOR:
         yield search.best_of(prior.mean[None], np.linalg.inv(prior.root), from_the_data=True)
     if not outcome.family.has_plateau:
@@ -99,7 +99,7 @@ def _in_coordinates_of(best: Laplace, mode: Laplace) -> _Region:
 
 def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[_Region]:
     """Every mean near zero: the coefficients follow their prior, and sigma absorbs the data."""
-    fit = -0.5 * float(np.square(search.model.outcome.y).sum())
+    fit = -0.5 * float(np.square(search.model.original.y).sum())
     axis, axis_sd = scale.grid(lambda value: fit / value**2, tolerance=0.03).centre_and_spread()
     if _scale_terms(scale, fit, axis, axis_sd) < best_mass - NEGLIGIBLE:
         return []
@@ -113,11 +113,11 @@ def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) 
 def _partial_plateaus(search: ModeSearch, best: Laplace) -> list[_Region]:
     """Some means near zero: the mode, drawn out along the rows whose means are least sure."""
     model = search.model
-    rows, width = model.matrix.shape
+    width = model.matrix.width
     etas = model.matrix.times(best.centre) + model.outcome.shift
     sds = np.sqrt(squared_norms(model.matrix, best.basis, search.workers))
     relative = sds / np.abs(etas) if model.outcome.family.link_function.has_pole else sds
-    spare = max(rows - best.data_precision.sum(), 1.0)
+    spare = max(model.count - best.data_precision.sum(), 1.0)
     depths = spare / 2 * np.log1p(1 / (spare * relative**2))
     guesses, taken = [], np.zeros((0, width))
     for row in np.argsort(depths)[:1000]:

@@ -1,6 +1,6 @@
 """Chooses how a GLM is sampled, and warms its particles up."""
 
-import functools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,19 +10,27 @@ from covey.families.base import Family
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
+from covey.fixed_effects.scale import Scale
+from covey.models.glm.expansion import Expansion
 from covey.models.glm.joint import joint_posterior
+from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.thinning import may_pay, tuned_thinning
+from covey.models.glm.skew import unskewed
+from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
 from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
+from covey.sampling.moves.independence import Independence
+from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
 from covey.sampling.warmup import WarmUp
 
 MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
+# Past this efficiency of a proposal at the mode, a better one would not repay its making.
+_NEAR_NORMAL = 0.85
 
 
 def check_move(move: str, family: Family) -> None:
@@ -50,31 +58,84 @@ def plan(
     workers: Workers,
     mode: Laplace | None = None,
 ) -> tuple[Posterior, Start]:
-    particles, family = settings.particles(model.dimension, move), model.outcome.family
-    guesses: list[LocationScale] = []
-    if model.scale is not None and family.is_linear:
-        linear = LinearPosterior.of(model, model.scale)
-        posterior: Posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
-        if move in ("auto", "direct"):
-            return posterior, Start(
-                Direct(linear.draw_points), np.zeros((particles, model.dimension))
-            )
-        if len(linear.grid.valleys()):
-            guesses = linear.modes()
-    else:
-        search = ModeSearch(model, likelihood, workers)
-        mode = mode or search.first_mode()
-        posterior = Posterior(likelihood, mode)
-        if model.scale is not None:
-            posterior, guesses = find_modes(search, model.scale, mode)
-        elif len(mode.extras):
-            posterior, guesses = joint_posterior(search, mode)
-    warm_up = WarmUp(posterior, posterior.directions, particles, settings.covit, rng, workers)
-    if guesses:
-        return posterior, warm_up.multimodal(guesses, "auto" if move == "thinning" else move)
-    full_pass = functools.partial(warm_up.near_mode, LocationScale.standard(model.dimension), move)
-    if move == "thinning":
-        return posterior, tuned_thinning(model, posterior, warm_up, fallback=None)
-    if move == "auto" and may_pay(model):
-        return posterior, tuned_thinning(model, posterior, warm_up, fallback=full_pass)
-    return posterior, full_pass()
+    particles = settings.particles(model.dimension, move)
+    planner = _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
+    if model.scale is not None and model.outcome.family.is_linear:
+        return planner.linear(model.scale)
+    search = ModeSearch(model, likelihood, workers)
+    mode = mode or search.first_mode()
+    if found := planner.by_levels(search, mode):
+        return found
+    if model.scale is not None:
+        return planner.around(*find_modes(search, model.scale, mode))
+    if len(mode.extras):
+        return planner.around(*joint_posterior(search, mode))
+    return planner.around(
+        Posterior(likelihood, search.diagonalised(mode) if mode.sums else mode), []
+    )
+
+
+@dataclass(frozen=True)
+class _Planner:
+    model: Glm
+    likelihood: Likelihood
+    move: str
+    particles: int
+    covit: int
+    rng: np.random.Generator
+    workers: Workers
+
+    def linear(self, scale: Scale) -> tuple[Posterior, Start]:
+        linear = LinearPosterior.of(self.model, scale)
+        posterior = ScaledPosterior(self.likelihood, linear.laplace(), scale)
+        if self.move in ("auto", "direct"):
+            points = np.zeros((self.particles, posterior.dimension))
+            return posterior, Start(Direct(linear.draw_points), points)
+        return self.around(posterior, linear.modes() if len(linear.grid.valleys()) else [])
+
+    def by_levels(self, search: ModeSearch, mode: Laplace) -> tuple[Posterior, Start] | None:
+        model, entry = self.model, widest_factor(self.model)
+        if entry is None or self.move not in ("auto", "independence"):
+            return None
+        if mode.sums and not model.prior.is_default:  # To judge whether it overrules the data.
+            mode = search.diagonalised(mode)
+        posterior = LevelPosterior(model, self.likelihood, mode, entry, self.workers)
+        start = self._if_promising(posterior, posterior.doubtful_directions, 0.0)
+        return (posterior, start) if start else None
+
+    def around(self, posterior: Posterior, modes: list[LocationScale]) -> tuple[Posterior, Start]:
+        """About the posterior's one mode, or all of several."""
+        model, move, standard = self.model, self.move, LocationScale.standard(posterior.dimension)
+        if modes:
+            full_pass = "auto" if move == "thinning" else move
+            return posterior, self._warm_up(posterior).multimodal(modes, full_pass)
+        if model.outcome.family.has_plateau:
+            return posterior, self._warm_up(posterior).near_mode(standard, move)
+        may_thin = move == "thinning" or (move == "auto" and may_pay(model))
+        directions = posterior.directions
+        if not may_thin and (start := self._if_promising(posterior, directions, _NEAR_NORMAL)):
+            return posterior, start
+        expansion = Expansion.of(model, posterior.laplace, self.workers)
+        posterior = unskewed(posterior, expansion, self.workers)
+        if may_thin:
+            rates = rates_for(posterior, expansion, self.workers)
+            if move == "thinning" or cost_of(model, rates) < 0.85 * posterior.cost:
+                thinned = Thinned(posterior, expansion, rates, self.workers)
+                inner = self._warm_up(thinned.approximation).near_mode(standard, "auto")
+                # A move of many steps pays for the surrogate's exact rows at each of them.
+                is_cheap = thinned.approximation.cost < 0.4 * posterior.cost
+                if move == "thinning" or is_cheap or isinstance(inner.move, Independence):
+                    return posterior, thinning_start(inner, thinned, posterior, self.rng)
+        return posterior, self._warm_up(posterior).near_mode(standard, move)
+
+    def _if_promising(
+        self, posterior: Posterior, directions: np.ndarray, least_efficiency: float
+    ) -> Start | None:
+        """If proposals from about a standard normal would serve as they are."""
+        pilot = Pilot.around(posterior, LocationScale.standard(posterior.dimension), self.rng)
+        if pilot.efficiency > least_efficiency and pilot.is_promising(posterior, directions):
+            return self._warm_up(posterior).from_pilot(pilot, self.move, is_promising=True)
+        return None
+
+    def _warm_up(self, target: Posterior) -> WarmUp:
+        return WarmUp(target, target.directions, self.particles, self.covit, self.rng, self.workers)

@@ -9,6 +9,10 @@ from covey.backends.dispatch import Likelihood
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.scale import Scale
 from covey.sampling.location_scale import LocationScale
+from covey.sampling.warp import Warp
+
+# The likelihood's arguments, the precisions that it is multiplied by, and the rest of the density.
+Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Whitened:
@@ -55,12 +59,12 @@ class Posterior:
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.laplace.basis, (parameters - self.laplace.centre).T).T
 
-    def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The likelihood's argument, and the factor that it is multiplied by."""
-        return points, np.ones(len(points))
+    def parts(self, points: np.ndarray) -> Parts:
+        return points, np.ones(len(points)), self.log_prior(points)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        return self.likelihood.values(points) + self.log_prior(points)
+        arguments, precisions, rest = self.parts(points)
+        return self.likelihood.values(arguments) * precisions + rest
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fits, slopes = self.likelihood.values_and_gradients(points)
@@ -88,10 +92,6 @@ class ScaledPosterior(Posterior):
         _, scale, z, _ = self._unpack(points)
         return np.column_stack([self.laplace.coefficients(z), scale**self.scale.parameter.power])
 
-    def z_and_precision(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        _, scale, z, _ = self._unpack(points)
-        return z, scale**-2.0
-
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
         scale = parameters[:, -1] ** (1 / self.scale.parameter.power)
         means, sds = self._conditional(scale)
@@ -106,9 +106,9 @@ class ScaledPosterior(Posterior):
         last = (axis - self.laplace.axis) / self.laplace.axis_sd
         return LocationScale(np.append((z.centre - means) / sds, last), root)
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
+    def parts(self, points: np.ndarray) -> Parts:
         axis, scale, z, sds = self._unpack(points)
-        return self._total(self.likelihood.values(z), axis, scale, z, sds)
+        return z, scale**-2.0, self._rest(axis, scale, z, sds)
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (axis, scale, z, sds), prior = self._unpack(points), self.scale.prior
@@ -119,7 +119,7 @@ class ScaledPosterior(Posterior):
         scale_slopes -= 2 * self.laplace.log_ratio_slope(ratio, points[:, :-1], z_slopes)
         axis_slopes = scale_slopes * prior.log_scale_slope(axis) + prior.log_density_slope(axis)
         gradients = np.column_stack([z_slopes * sds, axis_slopes * self.laplace.axis_sd])
-        return self._total(fits, axis, scale, z, sds), gradients
+        return fits / scale**2 + self._rest(axis, scale, z, sds), gradients
 
     def _conditional(self, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.laplace.conditional(np.square(self.laplace.scale / scale))
@@ -130,8 +130,53 @@ class ScaledPosterior(Posterior):
         means, sds = self._conditional(scale)
         return axis, scale, means + sds * points[:, :-1], sds
 
-    def _total(
-        self, fits: np.ndarray, axis: np.ndarray, scale: np.ndarray, z: np.ndarray, sds: np.ndarray
+    def _rest(
+        self, axis: np.ndarray, scale: np.ndarray, z: np.ndarray, sds: np.ndarray
     ) -> np.ndarray:
         scale_terms = self.scale.normaliser(scale) + self.scale.prior.log_density(axis)
-        return fits / scale**2 + scale_terms + self.log_prior(z) + np.log(sds).sum(axis=1)
+        return scale_terms + self.log_prior(z) + np.log(sds).sum(axis=1)
+
+
+class Warped(Posterior):
+    """A posterior whose z is `centre + root @ y`, where the first of y come through any `warp`."""
+
+    def __init__(
+        self, inner: Posterior, centre: np.ndarray, root: np.ndarray, warp: Warp | None
+    ) -> None:
+        self._inner, self.warp, self.laplace = inner, warp, inner.laplace
+        self.likelihood, self.dimension = inner.likelihood, inner.dimension
+        self._shape, self.cost = LocationScale.standard(inner.dimension), inner.cost + root.size
+        self._shape.centre[: len(root)], self._shape.root[: len(root), : len(root)] = centre, root
+
+    def with_likelihood(self, in_z: Likelihood) -> Self:
+        other = super().with_likelihood(in_z)
+        other._inner = self._inner.with_likelihood(in_z)
+        return other
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self._inner.directions @ self._shape.root
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        return self._inner.parameters(self._unwarped(points)[0])
+
+    def points_of(self, parameters: np.ndarray) -> np.ndarray:
+        points = self._shape.standardise(self._inner.points_of(parameters))
+        return self.warp.inverse(points) if self.warp else points
+
+    def parts(self, points: np.ndarray) -> Parts:
+        inner, slopes, _ = self._unwarped(points)
+        arguments, precisions, rest = self._inner.parts(inner)
+        return arguments, precisions, rest + np.log(slopes).sum(axis=1)
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inner, slopes, curvatures = self._unwarped(points)
+        values, gradients = self._inner.with_gradient(inner)
+        gradients, own = gradients @ self._shape.root, slice(slopes.shape[1])
+        gradients[:, own] = gradients[:, own] * slopes + curvatures / slopes
+        return values + np.log(slopes).sum(axis=1), gradients
+
+    def _unwarped(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        none = points[:, :0]
+        points, slopes, curvatures = self.warp(points) if self.warp else (points, none, none)
+        return self._shape.place(points), slopes, curvatures

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from covey.families.base import Outcome
+from covey.fixed_effects.collapsing import Collapsed, collapsed, on_link_scale
 from covey.fixed_effects.default_prior import under_default_prior
 from covey.fixed_effects.laplace import Laplace
-from covey.fixed_effects.model import Glm, on_link_scale, qr_for
+from covey.fixed_effects.model import Glm
 from covey.formula.design import Design
 from covey.linalg.qr import QR
 from covey.models.glm.conflict import prior_conflicts
@@ -51,14 +52,14 @@ class GlmSampler(Sampler):
         self.settings.check_size(dimension, self.move, design.imputations)
 
     def prior(
-        self, design: Design, outcome: Outcome, qr: QR, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
     ) -> NormalPrior:
         """Keeps the model, and its mode if settling the prior has found it."""
-        priors = _scale_priors(outcome, design.response.label, qr, given, self.override)
+        priors = _scale_priors(data.original, design.response.label, data.qr, given, self.override)
         self._settled: tuple[Glm, Laplace | None] = (
-            under_default_prior(design, outcome, qr, priors, workers)
+            under_default_prior(design, data, priors, workers)
             if given is None
-            else (Glm(design.matrix, outcome, qr, given, priors), None)
+            else (Glm.of(data, given, priors), None)
         )
         return self._settled[0].prior
 
@@ -73,7 +74,7 @@ class GlmSampler(Sampler):
             workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
             run = sample(posterior, start, self.settings, rng, workers)
             how = self.move, self.settings.covit, likelihood.name, list(model.scale_priors)
-            state = GlmState(*how, overdispersion(model, posterior.laplace.centre))
+            state = GlmState(*how, overdispersion(table.design, model, posterior.laplace.centre))
             record = recorded(run, names + self._own_names, self.seed, state)
             return replace(record, notes=prior_conflicts(model, posterior.laplace, names))
 
@@ -97,8 +98,7 @@ def extended(
 
 
 def _glm_of(table: Regression, priors: Sequence[ScalePrior], workers: Workers) -> Glm:
-    qr = qr_for(table.design, table.outcome, workers)
-    return Glm(table.design.matrix, table.outcome, qr, table.prior, priors)
+    return Glm.of(collapsed(table.design, table.outcome, workers), table.prior, priors)
 
 
 def _scale_priors(

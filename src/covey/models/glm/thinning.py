@@ -1,188 +1,249 @@
-"""The `thinning` move: step on a cheap surrogate, then correct exactly with a few random rows.
+"""The `thinning` move: a surrogate, corrected exactly by the remainders of a few random rows.
 
-After Cornish et al. (2019), "Scalable Metropolis-Hastings for exact Bayesian inference with large
-datasets". docs/thinning.md shows why it is exact.
+After Zhang and De Sa (2019), "Poisson-minibatching for Gibbs sampling with convergence rate
+guarantees", with the control variates of Cornish et al. (2019), "Scalable Metropolis-Hastings for
+exact Bayesian inference with large datasets". docs/thinning.md shows why it is exact.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from covey.compiled.rows import PackedRows
-from covey.compiled.simd import WIDTH
-from covey.compiled.thinning import thinning_loop
+from covey.backends.cpu import pack
+from covey.backends.dispatch import Likelihood
+from covey.compiled.likelihood import TILE_ROWS
+from covey.compiled.simd import WIDTH, aligned_zeros
+from covey.compiled.thinning import MARGIN, thinning_loop
 from covey.fixed_effects.model import Glm
-from covey.linalg.design_matrix import DesignMatrix
-from covey.models.glm.expansion import Expansion, Surrogate, expand, usual_radius
-from covey.models.glm.posterior import Posterior
-from covey.sampling.location_scale import LocationScale
-from covey.sampling.moves.independence import Independence, efficiency_of
-from covey.sampling.pilot import MOST_TAIL_EXCESS, PROBE_DISTANCE, probes
+from covey.models.glm.expansion import Expansion, Surrogate
+from covey.models.glm.posterior import Warped
+from covey.runtime.workers import Workers, slices
+from covey.sampling.moves.independence import Independence, scan
+from covey.sampling.moves.random_walk import RandomWalk
 from covey.sampling.run import Start
-from covey.sampling.target import Move, Segment, Target, gather, log_uniform
-from covey.sampling.warmup import WarmUp
+from covey.sampling.target import Move, Segment, Target, gather, nan_as_impossible
 
-# In multiplications of the fused loop: looking at one random row, and making one proposal.
-_ROW_COST = 2000
-_PROPOSAL_COST = 3000
-# If the surrogate's tails are too light, rows of leverage above these are kept exactly, in turn.
-_LEVERAGE_LIMITS = (math.inf, 0.1, 0.0)
-_BURN_IN = 4
+# In multiplications of the fused loop: what a visit adds to a row's cost, and to a proposal's.
+_VISIT_COST, _PROPOSAL_COST = 20, 2500
+# A row that would be visited more often than this is cheaper to keep exactly.
+_MOST_VISITS_OF_A_ROW = 0.6
+# The proposals that a particle is offered for one draw of its rows.
+_STEPS = 16
+# Rates are raised until the variance of a log product is under about |z|^6 over this: the first,
+# plus the second over p^2. The noise then costs few refusals, and hardly ties a block's particles.
+_QUIET = 300.0, 10_000.0
+# Blocks of particles are corrected together, up to this many cells of their visited rows.
+_CELLS_PER_TASK = 2**16
+_BURN_IN = 2
+
+
+@dataclass(frozen=True)
+class Rates:
+    """They bound each light row's remainder, for z within `radius` and up to a `precision`.
+
+    `cumulative` is their running total.
+    """
+
+    radius: float
+    precision: float
+    heavy: np.ndarray
+    cumulative: np.ndarray
+
+    @classmethod
+    def of(cls, expansion: Expansion, radius: float, precision: float, workers: Workers) -> "Rates":
+        model, rates = expansion.model, np.empty(len(expansion.eta))
+
+        def fill(block: slice) -> None:
+            outcome, reach = model.outcome[block], radius * expansion.norms[block]
+            curvatures = expansion.curvatures[block] / outcome.weighted(np.ones(1))
+            arguments = outcome, expansion.eta[block], curvatures, reach
+            third = outcome.weighted(outcome.family.third_derivative_bound(*arguments))
+            bounds = reach * (third * reach**2 / 6 + np.abs(expansion.tilts[block]))
+            rates[block] = MARGIN * precision * bounds
+
+        list(workers.map(fill, slices(len(rates), 2**16)))
+        total = rates.sum(where=2 * rates < _MOST_VISITS_OF_A_ROW) / radius**3
+        rates *= max((_QUIET[0] + _QUIET[1] / model.matrix.width**2) * total / radius**3, 1)
+        heavy = np.flatnonzero(~(2 * rates < _MOST_VISITS_OF_A_ROW))
+        rates[heavy] = 0
+        return cls(radius, precision, heavy, np.cumsum(rates, out=rates))
+
+    @property
+    def visits(self) -> float:
+        return 2 * float(self.cumulative[-1])
+
+    def at(self, rows: np.ndarray) -> np.ndarray:
+        return self.cumulative[rows] - np.where(rows > 0, self.cumulative[rows - 1], 0)
+
+    def visited(self, rng: np.random.Generator) -> np.ndarray:
+        """Each row, a Poisson number of times with twice its rate for a mean."""
+        positions = np.sort(rng.random(rng.poisson(self.visits))) * self.cumulative[-1]
+        return np.searchsorted(self.cumulative, positions, side="right")
+
+
+class _Nearby:
+    """A likelihood within a radius, and the exact one beyond it."""
+
+    name = "cpu"
+
+    def __init__(self, near: Likelihood, exact: Likelihood, radius: float) -> None:
+        self._near, self._exact, self._radius, self.cost = near, exact, radius, near.cost
+
+    def values(self, z: np.ndarray) -> np.ndarray:
+        values = self._near.values(z)
+        if (far := np.linalg.norm(z, axis=1) > self._radius).any():
+            values[far] = self._exact.values(z[far])
+        return values
+
+    def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = self._near.values_and_gradients(z)
+        if (far := np.linalg.norm(z, axis=1) > self._radius).any():
+            values[far], gradients[far] = self._exact.values_and_gradients(z[far])
+        return values, gradients
+
+
+class Thinned:
+    """A posterior, given a fresh draw of its rows. `approximation` is for tuning and proposing."""
+
+    def __init__(self, exact: Warped, expansion: Expansion, rates: Rates, workers: Workers) -> None:
+        self._exact, self._expansion, self._rates, self._workers = exact, expansion, rates, workers
+        self._surrogate = Surrogate(expansion, rates.heavy, None, workers)
+        self.cost = cost_of(expansion.model, rates)
+        # An even sample of the light rows, each standing for those about it.
+        rng, step = np.random.default_rng(0), 1.0
+        positions = np.arange(rng.random() * step, rates.cumulative[-1], step)
+        light = np.searchsorted(rates.cumulative, positions, side="right")
+        times = np.append(np.ones(len(rates.heavy)), step / rates.at(light))
+        near = Surrogate(expansion, np.append(rates.heavy, light), times, workers)
+        nearby = _Nearby(near, exact.likelihood, 1.2 * rates.radius)
+        self.approximation = exact.with_likelihood(nearby)
+
+    def log_densities(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Of (steps, particles, dimension). Each particle draws its rows at its first point."""
+        expansion, rates, (steps, count, dimension) = self._expansion, self._rates, points.shape
+        z, precisions, rest = self._exact.parts(points.reshape(-1, dimension))
+        lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
+        is_far = ~((lengths <= rates.radius) & (precisions <= rates.precision))
+        values, changes = self._surrogate.values(z), z @ expansion.laplace.basis.T
+        if is_far.any():
+            values[is_far], changes[is_far] = self._exact.likelihood.values(z[is_far]), 0
+        values = (values * precisions + rest).reshape(steps, count)
+        # By block of particles, step and lane. The last particle fills its block.
+        blocks = -(-count // WIDTH)
+        lanes = np.minimum(np.arange(blocks * WIDTH), count - 1).reshape(blocks, 1, WIDTH)
+        order = lanes + count * np.arange(steps)[:, None]
+        precisions = np.where(is_far, 0, precisions)[order]
+        visited = [rates.visited(rng) for _ in range(blocks)]
+        uniforms = [rng.random((len(rows), WIDTH)) for rows in visited]
+
+        def correction(part: slice) -> np.ndarray:
+            own = pack(changes, order[part].ravel(), expansion.model.matrix)
+            return self._log_products(visited[part], uniforms[part], own, precisions[part])
+
+        size = max(1, int(_CELLS_PER_TASK / (1 + rates.visits * expansion.model.matrix.row_cost)))
+        found = np.concatenate(list(self._workers.map(correction, slices(blocks, size))))
+        return nan_as_impossible(values + found.transpose(1, 0, 2).reshape(steps, -1)[:, :count])
+
+    def _log_products(
+        self,
+        visited: list[np.ndarray],
+        uniforms: list[np.ndarray],
+        changes: np.ndarray,
+        precisions: np.ndarray,
+    ) -> np.ndarray:
+        expansion, rows = self._expansion, np.concatenate(visited)
+        totals, broken = np.zeros(precisions.shape), np.zeros(1, dtype=np.int64)
+        if not len(rows):
+            return totals
+        outcome, starts = expansion.at_mode(rows), np.cumsum([0, *map(len, visited)])
+        packed, weights = outcome.packed(), outcome.weighted(np.ones(len(rows)))
+        quadratic = expansion.tilts[rows] / weights, expansion.curvatures[rows] / weights
+        thinning_loop(packed.likelihood)(
+            expansion.model.matrix[rows].arrays(),
+            packed.of_block(slice(None)),
+            (*quadratic, weights / self._rates.at(rows), np.concatenate(uniforms), starts),
+            changes,
+            precisions,
+            totals,
+            broken,
+            aligned_zeros(4, TILE_ROWS * WIDTH),
+        )
+        if broken[0]:
+            raise RuntimeError(
+                f"Row {rows[broken[0] - 1]} broke its bound in the thinning move, so the draws "
+                "would not be exact. Please report this, and use move='hmc' meanwhile."
+            )
+        return totals
 
 
 @dataclass(frozen=True)
 class Thinning:
-    """`inner` must be reversible for `surrogate`, one iteration at a time."""
+    """`inner` must be reversible for the approximation, for each particle and iteration."""
 
     inner: Move
-    surrogate: Posterior
-    matrix: DesignMatrix
-    rows: PackedRows
-    expansion: Expansion
-    efficiency: float = 1.0
+    thinned: Thinned
+    efficiency: float
     name = "thinning"
 
     def advance(
         self, target: Target, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Segment]:
-        if isinstance(self.inner, Independence):
-            weights = self.inner.weigh(self.surrogate, points)
-            cost = self.surrogate.cost + _ROW_COST * self.rows_per_proposal
-            for proposed, log_proposal in self.inner.batches(points, iterations, cost, rng):
-                offered = self.surrogate.log_density(proposed) - log_proposal
-                bars = offered - log_uniform(rng, len(offered))
-                segment, weights = self._scan(points, weights, proposed, offered, bars, rng)
-                points = segment.draws[-1]
-                yield replace(segment, passes=segment.passes / target.cost)
-            return
-        zeros = np.zeros(len(points))
-        for _ in range(iterations):
-            stepped = gather(self.inner.advance(self.surrogate, points, 1, rng))
-            bars = np.where((stepped.draws[0] != points).any(axis=1), np.inf, -np.inf)
-            segment, _ = self._scan(points, zeros, stepped.draws[0], zeros, bars, rng)
-            points, work = segment.draws[-1], segment.passes + stepped.passes * self.surrogate.cost
-            yield replace(segment, passes=work / target.cost)
-
-    @property
-    def rows_per_proposal(self) -> float:
-        size = (self.matrix.shape[1] + 1) ** 1.5 / self.surrogate.laplace.scale**2
-        return float(2 * size * self.expansion.cumulative[-1])
-
-    def _scan(
-        self,
-        points: np.ndarray,
-        weights: np.ndarray,
-        proposed: np.ndarray,
-        offered: np.ndarray,
-        bars: np.ndarray,
-        rng: np.random.Generator,
-    ) -> tuple[Segment, np.ndarray]:
-        """The segment, with its work in multiplications for `passes`, and the last weights."""
-        laplace, expansion, rows = self.surrogate.laplace, self.expansion, self.rows
-        matrix, everything = self.matrix, np.concatenate([points, proposed])
-        all_weights = np.concatenate([weights, offered])
-        z, precisions = self.surrogate.z_and_precision(everything)
-        lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
-        sizes = np.where(lengths <= expansion.radius, precisions * lengths * lengths**2, np.inf)
-        held = np.empty((len(proposed) // len(points), len(points)), dtype=np.int64)
-        row_counts = np.zeros(2, dtype=np.int64)
-        centre, changes = map(matrix.for_loops, (laplace.centre, z @ laplace.basis.T))
-        design, response = (matrix.dense, matrix.codes, matrix.values), (rows.first, rows.second)
-        thinning_loop(rows.likelihood)(
-            (design, centre, rows.shift, *response, expansion.curvatures, expansion.cumulative),
-            (changes, precisions, sizes, all_weights, np.concatenate([weights, bars])),
-            rng,
-            held,
-            row_counts,
-            np.zeros(3 * WIDTH),
-        )
-        if row_counts[1]:
-            raise RuntimeError(
-                f"Row {row_counts[1] - 1} broke its bound in the thinning move, so the "
-                "draws would not be exact. Please report this, and use move='hmc' meanwhile."
-            )
-        acceptance = float(np.mean(held.ravel() == np.arange(len(points), len(everything))))
-        work = row_counts[0] * _ROW_COST + len(proposed) * (self.surrogate.cost + _PROPOSAL_COST)
-        return Segment(everything.take(held, axis=0), acceptance, work), all_weights[held[-1]]
+        inner, near = self.inner, self.thinned.approximation
+        is_independent = isinstance(inner, Independence)
+        rounds = -(-iterations // _STEPS) if is_independent else iterations
+        for steps in np.diff(np.arange(rounds + 1) * iterations // max(rounds, 1)):
+            if isinstance(inner, Independence):
+                proposed, log_proposal = inner.proposal.draw(steps * len(points), rng)
+                everything, work = np.concatenate([points, proposed]), 0.0
+                log_proposal = np.append(inner.proposal.log_density(points), log_proposal)
+            else:
+                stepped = gather(inner.advance(near, points, 1, rng))
+                everything = np.concatenate([points, proposed := stepped.draws[0]])
+                log_proposal, work = near.log_density(everything), stepped.passes * near.cost
+            weights = self.thinned.log_densities(everything.reshape(steps + 1, *points.shape), rng)
+            old, new = np.split(nan_as_impossible(weights.ravel() - log_proposal), [len(points)])
+            segment = scan(points, old, proposed, new, rng)[0]
+            acceptance = segment.acceptance * (1 if is_independent else stepped.acceptance)
+            points, work = segment.draws[-1], work + len(everything) * self.thinned.cost
+            yield Segment(segment.draws, acceptance, work / target.cost)
 
 
 def may_pay(model: Glm) -> bool:
-    """With fewer rows than this, nearly all of them would be heavy."""
-    rows, width = model.matrix.shape
-    return bool(model.outcome.family.third_derivative_bound) and rows > max(5 * width**2, 500)
+    """Whether a full pass costs enough for any rates to be worth finding."""
+    is_dear = model.matrix.row_cost * len(model.matrix) > 8 * _PROPOSAL_COST
+    return is_dear and bool(model.outcome.family.third_derivative_bound)
 
 
-def tuned_thinning(
-    model: Glm, posterior: Posterior, warm_up: WarmUp, fallback: Callable[[], Start] | None
+def cost_of(model: Glm, rates: Rates) -> float:
+    row_cost, matrix = model.matrix.row_cost, model.matrix
+    of_rows = rates.visits * (row_cost + _VISIT_COST) + len(rates.heavy) * row_cost
+    return of_rows + 2 * matrix.width**2 + _PROPOSAL_COST
+
+
+def rates_for(posterior: Warped, expansion: Expansion, workers: Workers) -> Rates:
+    """For all but a few proposals, each of which takes a full pass."""
+    width, scale = len(expansion.slope), expansion.laplace.scale
+    standard = np.random.default_rng(0).standard_normal((256, posterior.dimension))
+    z, precisions, _ = posterior.parts(standard)
+    lengths = np.sort(np.linalg.norm(z, axis=1))
+    # A longer radius costs more visits, and spares full passes.
+    expected_visits = width**1.5 * (expansion.curvatures @ expansion.norms**3) / (3 * scale**2)
+    margin = 2.0 if expected_visits > 0.02 * len(expansion.eta) else 3.8
+    radius = max(math.sqrt(width) + margin, lengths[-3] + margin - 1.8)
+    return Rates.of(expansion, radius, precisions.max() ** 2 / np.median(precisions), workers)
+
+
+def thinning_start(
+    inner: Start, thinned: Thinned, target: Target, rng: np.random.Generator
 ) -> Start:
-    """Given a `fallback`, that is taken instead wherever it promises to be quicker."""
-    laplace, workers, width = posterior.laplace, warm_up.workers, model.matrix.shape[1]
-    radius, limits = usual_radius(width), list(_LEVERAGE_LIMITS)
-    while True:
-        expansion = expand(model, laplace, radius, limits[0], workers)
-        if fallback and 2 * len(expansion.heavy) > len(model.matrix):
-            return fallback()
-        surrogate = posterior.with_likelihood(Surrogate(model, laplace, expansion, workers))
-        shape = _shape_of(surrogate, expansion)
-        if limits[0] and not _has_the_tails(posterior, surrogate, shape, expansion):
-            limits.pop(0)
-            continue
-        inner = replace(warm_up, target=surrogate).near_mode(shape, "auto")
-        farthest = np.linalg.norm(surrogate.z_and_precision(inner.points)[0], axis=1).max()
-        if isinstance(inner.move, Independence) or 1.2 * farthest < radius:
-            break
-        radius = 1.7 * farthest
+    """From a move that was tuned to the approximation."""
 
-    move = Thinning(inner.move, surrogate, model.matrix, model.rows, expansion)
-    return _burnt_in(move, inner, posterior, warm_up.rng, fallback)
+    def corrected(start: Start) -> Start:
+        # Halves that walk by each other's covariance are not reversible a particle at a time.
+        own = replace(start.move, frozen=True) if isinstance(start.move, RandomWalk) else start.move
+        move = Thinning(own, thinned, 0.98 * own.efficiency)
+        return replace(start, move=move).advanced(target, _BURN_IN, rng)
 
-
-def _burnt_in(
-    move: Thinning,
-    inner: Start,
-    posterior: Posterior,
-    rng: np.random.Generator,
-    fallback: Callable[[], Start] | None,
-) -> Start:
-    """The burn-in is also the trial of whether thinning pays."""
-    move = replace(move, inner=inner.move)
-    segment = gather(move.advance(posterior, inner.points, _BURN_IN, rng))
-    efficiency = min(efficiency_of(segment.acceptance), inner.move.efficiency)
-    passes = segment.passes / (_BURN_IN * len(inner.points))
-    full_pass_efficiency = 0.7 if isinstance(inner.move, Independence) else 0.07
-    if fallback and (efficiency < 0.05 or passes / efficiency > 1 / full_pass_efficiency):
-        return fallback()
-    if efficiency < 0.6:
-        segment = gather(
-            move.advance(posterior, segment.draws[-1], math.ceil(_BURN_IN / efficiency), rng)
-        )
-    sturdier = inner.fallback
-    then = (lambda: _burnt_in(move, sturdier(), posterior, rng, fallback)) if sturdier else fallback
-    return Start(replace(move, efficiency=efficiency), segment.draws[-1], then)
-
-
-def _shape_of(surrogate: Posterior, expansion: Expansion) -> LocationScale:
-    """The expansion is a more exact last step of the mode search, if no heavy rows bend it."""
-    laplace, shape = surrogate.laplace, LocationScale.standard(surrogate.dimension)
-    if len(expansion.heavy):
-        return shape
-    width = len(laplace.centre)
-    precision = expansion.curvature / laplace.scale**2 + np.diag(laplace.prior_precision)
-    root = shape.root[:width, :width] = np.linalg.inv(np.linalg.cholesky(precision)).T
-    shape.centre[:width] = (
-        root @ root.T @ (expansion.slope / laplace.scale**2 + laplace.prior_slope)
-    )
-    return shape
-
-
-def _has_the_tails(
-    posterior: Posterior, surrogate: Posterior, shape: LocationScale, expansion: Expansion
-) -> bool:
-    """Particles go only where the surrogate takes them, so it must not fall away much faster."""
-    if expansion.total_bound * PROBE_DISTANCE**3 < MOST_TAIL_EXCESS:
-        return True
-    points = probes(shape, posterior.directions)
-    excess = posterior.log_density(points) - surrogate.log_density(points)
-    return not (excess[1:] - excess[0] > MOST_TAIL_EXCESS).any()
+    return inner.changed(corrected)

@@ -483,9 +483,11 @@ class MixtureFit(RegressionFit[MixtureState]):
         return exposure_matrix(self._specification.columns, self._mixture.exposures)
 
     def _contrasts(self, scale: str, level: float) -> Contrasts:
+        matrix = self._model.design.matrix
+
         def risk(number: int, h: np.ndarray) -> np.ndarray:
             model, record = self._model, self._record
-            eta = model.design.matrix.times(record.flat[number, : len(model.design.names)])
+            eta = matrix.times(record.flat[number, : matrix.width])
             variance = record.of("lambda_id")[number] if self._mixture.id else 0.0
             return contrasts.average_risk(latents, eta + model.outcome.shift, variance, h)
 

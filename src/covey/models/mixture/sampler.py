@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.families.base import Outcome
+from covey.fixed_effects.collapsing import Collapsed
 from covey.formula.design import Design
 from covey.gp.dense import check_dense_size
 from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
-from covey.linalg.qr import QR
 from covey.models.mixture.chains import SAMPLING, Chains, Progress, reported_draws
 from covey.models.mixture.checkpoint import Checkpoint
 from covey.models.mixture.inputs import Mixture, check_inputs, exposure_matrix, model_of
@@ -69,17 +68,18 @@ class MixtureSampler(Sampler):
             check_inputs(part, self.family.outcome(part.response, part.offset), self.mixture)
 
     def prior(
-        self, design: Design, outcome: Outcome, qr: QR, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
     ) -> NormalPrior:
         """A resumed run keeps the one that it began with. The units are set from all tables too."""
         points, scales, spread = exposure_matrix(design.columns, self.mixture.exposures), None, 1.0
         if self.mixture.standardize:
             scales = points.std(axis=0)
+            outcome = data.original
             spread = float(np.std(outcome.y - outcome.shift)) if self.family.is_linear else 1.0
         scales = np.ones(points.shape[1]) if scales is None else scales
         widens = given is None and self.family.augmentation
         self._units = Units(scales, spread, (points / scales).var(axis=0) if widens else scales[:0])
-        prior = super().prior(design, outcome, qr, given, workers)
+        prior = super().prior(design, data, given, workers)
         if self.checkpoint_path is None:
             return prior
         call = {"formula": design.formula.text, "family": repr(self.family), "rank": self.rank}
