@@ -38,15 +38,16 @@ class Case:
 
 
 def load(name):
-    """ "fair", "randhie", "factor500", or a family and a size such as "logit1000x25"."""
+    """ "fair", "randhie", or a kind and a size: "logit1000x25", "factor500", "factor20x1000"."""
     if name == "fair":
         data = sm.datasets.fair.load().data
         return Case(name, covey.binomial(), data.assign(y=(data.pop("affairs") > 0).astype(int)))
     if name == "randhie":
         data = sm.datasets.randhie.load().data
         return Case(name, covey.poisson(), data.assign(y=data.pop("mdvis").astype(int)))
-    if levels := re.fullmatch(r"factor(\d+)", name):
-        return Case(name, covey.poisson(), _with_factor(int(levels[1])))
+    if factor := re.fullmatch(r"factor(\d+)(?:x(\d+))?", name):
+        levels = int(factor[1])
+        return Case(name, covey.poisson(), _with_factor(levels, int(factor[2] or 20 * levels)))
     kind, rows, width = re.fullmatch(r"([a-z]+)(\d+)x(\d+)", name).groups()
     return Case(name, FAMILIES[kind], _simulated(FAMILIES[kind], int(rows), int(width)))
 
@@ -68,10 +69,10 @@ def _simulated(family, rows, width):
     return pd.DataFrame(columns | {"y": simulate()}, copy=False)
 
 
-def _with_factor(levels):
-    """Counts with two covariates and about 20 rows for each level."""
+def _with_factor(levels, rows):
+    """Counts with two covariates."""
     rng = np.random.default_rng(0)
-    codes, x = rng.integers(levels, size=20 * levels), rng.normal(size=(2, 20 * levels))
+    codes, x = rng.integers(levels, size=rows), rng.normal(size=(2, rows))
     eta = 0.5 + rng.normal(0, 0.5, levels)[codes] + [0.3, -0.2] @ x
-    names = [f"g{code:04d}" for code in codes]
+    names = np.array([f"g{code:04d}" for code in range(levels)], dtype=object)[codes]
     return pd.DataFrame({"x1": x[0], "x2": x[1], "g": names, "y": rng.poisson(np.exp(eta))})
