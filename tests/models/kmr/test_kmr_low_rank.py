@@ -95,9 +95,7 @@ def test_detail_too_faint_to_show_in_the_residuals_is_found():
 
 
 def test_detail_that_the_knots_cannot_follow_is_pointed_out():
-    assert "vary on a finer scale" in str(
-        fitted(survey(2000, noise=0.3), rank=120, nugget=False)
-    )
+    assert "vary on a finer scale" in str(fitted(survey(2000, noise=0.3), rank=120, nugget=False))
     assert "higher rank" in str(fitted(survey(1000, waves=30), rank=30))
 
 
