@@ -34,8 +34,9 @@ def nutpie_runs(case):
     draws = DRAWS if case.matrix.shape[1] < 100 else WIDE_NUTPIE_DRAWS
     for adaptation in ("diag", "low_rank"):
         options = {"chains": 1, "cores": 1, "seed": 1, "progress_bar": False}
+        options["low_rank_modified_mass_matrix"] = adaptation == "low_rank"
         trace, seconds = timed(
-            lambda: nutpie.sample(compiled, draws=draws, adaptation=adaptation, **options)  # noqa: B023
+            lambda: nutpie.sample(compiled, draws=draws, **options)  # noqa: B023
         )
         parts = [trace.posterior[name].to_numpy().reshape(1, draws, -1) for name in names]
         yield f"bambi + nutpie ({adaptation})", np.concatenate(parts, axis=2), seconds
