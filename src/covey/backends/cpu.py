@@ -6,7 +6,7 @@ from covey.backends.batched import BatchedLikelihood
 from covey.compiled.coded import interleave
 from covey.compiled.likelihood import TILE_ROWS, likelihood_loop
 from covey.compiled.rows import PackedRows
-from covey.compiled.simd import WIDTH, aligned_zeros
+from covey.compiled.simd import WIDTH, aligned_zeros, padded_order
 from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers, slices
 
@@ -31,10 +31,7 @@ class CpuLikelihood(BatchedLikelihood):
         design, rows = self._design, self._rows
         count = len(coefficients)
         loop = likelihood_loop(rows.likelihood, with_gradient, rows.weights is not None)
-        # The last particle is repeated to fill a block.
-        packed = pack(
-            coefficients, np.minimum(np.arange(count + -count % WIDTH), count - 1), design
-        )
+        packed = pack(coefficients, padded_order(count), design)
         width = packed.shape[1] // WIDTH
         gradient_width = width * WIDTH if with_gradient else 0
 

@@ -5,7 +5,7 @@ import numpy as np
 from covey.backends.batched import BatchedLikelihood
 from covey.compiled.predictors import predictor_loop
 from covey.compiled.rows import PackedRows
-from covey.compiled.simd import WIDTH
+from covey.compiled.simd import padded_order
 from covey.runtime.workers import Workers, slices
 
 LEAST_WIDTH = 64
@@ -25,7 +25,7 @@ class WideLikelihood(BatchedLikelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         count, rows = len(coefficients), self._rows
         loop = predictor_loop(rows.likelihood, rows.weights is not None)
-        padded = coefficients[np.minimum(np.arange(count + -count % WIDTH), count - 1)]
+        padded = coefficients[padded_order(count)]
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray | None]:
             block, particles = piece

@@ -83,6 +83,12 @@ def add_predictors(
 
 
 @pasted
+def row_value(found: Any, factor_sign: float) -> Any:
+    """One row's log likelihood, from what its `RowLikelihood` returned."""
+    return found[0] + factor_sign * maths.log(found[1]) if factor_sign else found[0]
+
+
+@pasted
 def tile_sum(
     row_likelihood: Any,
     factor_sign: float,

@@ -24,6 +24,11 @@ _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _FUSE = ("contract",)
 
 
+def padded_order(count: int) -> np.ndarray:
+    """The numbers of so many particles, with the last repeated to fill a block of WIDTH."""
+    return np.minimum(np.arange(count + -count % WIDTH), count - 1)
+
+
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
     """A vector that straddles two cache lines takes twice as long to load."""
     raw = np.zeros(rows * columns + 8)

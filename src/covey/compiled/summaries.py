@@ -9,6 +9,7 @@ from scipy import special
 
 from covey.compiled import maths
 from covey.compiled.building import Loop, compile_loop, inlined
+from covey.compiled.likelihood import row_value
 from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import (
     WIDTH,
@@ -185,7 +186,7 @@ def pointwise_loop(kind: RowLikelihood) -> Loop:
                 at = min(step, size - WIDTH)
                 own = load(eta, row * size + at) + load_one(shift, row)
                 found = row_likelihood(own, a, b, *load_several(draws, 2 * size + at, size, count))
-                value = found[0] + factor_sign * maths.log(found[1]) if factor_sign else found[0]
+                value = row_value(found, factor_sign)
                 store(out, row * size + at, value * load(draws, at) + load(draws, size + at))
 
     loop.__qualname__ = f"{kind.name}_pointwise"

@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.compiled import maths
 from covey.compiled.building import Loop, compile_loop
-from covey.compiled.likelihood import TILE_ROWS, add_predictors
+from covey.compiled.likelihood import TILE_ROWS, add_predictors, row_value
 from covey.compiled.rows import RowLikelihood
 from covey.compiled.simd import WIDTH, any_less, fill, if_less, load, load_one, negative_size, store
 
@@ -49,9 +49,7 @@ def thinning_loop(kind: RowLikelihood) -> Loop:
                     found = row_likelihood(
                         load_one(shift, row), load_one(first, row), load_one(second, row)
                     )
-                    level = (
-                        found[0] + factor_sign * maths.log(found[1]) if factor_sign else found[0]
-                    )
+                    level = row_value(found, factor_sign)
                     store(levels, (row - top) * WIDTH, level)
                     store(slopes, (row - top) * WIDTH, found[2] + load_one(tilts, row))
                 for block in range(group * steps, (group + 1) * steps):
@@ -65,11 +63,7 @@ def thinning_loop(kind: RowLikelihood) -> Loop:
                         found = row_likelihood(
                             eta + change, load_one(first, row), load_one(second, row)
                         )
-                        value = (
-                            found[0] + factor_sign * maths.log(found[1])
-                            if factor_sign
-                            else found[0]
-                        )
+                        value = row_value(found, factor_sign)
                         quadratic = change * (slope - 0.5 * load_one(curvatures, row) * change)
                         scale = precision * load_one(scales, row)
                         share = scale * ((value - level) - quadratic)

@@ -112,8 +112,9 @@ class _Planner:
         if model.outcome.family.has_plateau:
             return posterior, self._warm_up(posterior).near_mode(standard, move)
         may_thin = move == "thinning" or (move == "auto" and may_pay(model))
-        directions = posterior.directions
-        if not may_thin and (start := self._if_promising(posterior, directions, _NEAR_NORMAL)):
+        if not may_thin and (
+            start := self._if_promising(posterior, posterior.directions, _NEAR_NORMAL)
+        ):
             return posterior, start
         expansion = Expansion.of(model, posterior.laplace, self.workers)
         posterior = unskewed(posterior, expansion, self.workers)

@@ -14,7 +14,7 @@ import numpy as np
 from covey.backends.cpu import pack
 from covey.backends.dispatch import Likelihood
 from covey.compiled.likelihood import TILE_ROWS
-from covey.compiled.simd import WIDTH, aligned_zeros
+from covey.compiled.simd import WIDTH, aligned_zeros, padded_order
 from covey.compiled.thinning import MARGIN, thinning_loop
 from covey.fixed_effects.model import Glm
 from covey.models.glm.expansion import Expansion, Surrogate
@@ -130,9 +130,9 @@ class Thinned:
         if is_far.any():
             values[is_far], changes[is_far] = self._exact.likelihood.values(z[is_far]), 0
         values = (values * precisions + rest).reshape(steps, count)
-        # By block of particles, step and lane. The last particle fills its block.
-        blocks = -(-count // WIDTH)
-        lanes = np.minimum(np.arange(blocks * WIDTH), count - 1).reshape(blocks, 1, WIDTH)
+        # By block of particles, step and lane.
+        lanes = padded_order(count).reshape(-1, 1, WIDTH)
+        blocks = len(lanes)
         order = lanes + count * np.arange(steps)[:, None]
         precisions = np.where(is_far, 0, precisions)[order]
         visited = [rates.visited(rng) for _ in range(blocks)]
