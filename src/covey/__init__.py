@@ -3,7 +3,7 @@
 The examples in these docstrings assume ``import covey``.
 """
 
-from covey import datasets
+from covey import datasets, priors
 from covey.errors import (
     ConvergenceWarning,
     LooWarning,
@@ -57,4 +57,5 @@ __all__ = [
     "load",
     "negative_binomial",
     "poisson",
+    "priors",
 ]

@@ -11,10 +11,13 @@ from covey.errors import check_count
 from covey.families.base import Family
 from covey.fixed_effects.collapsing import Collapsed, collapsed
 from covey.fixed_effects.default_prior import under_default_prior
+from covey.fixed_effects.stated_prior import coefficient_prior
 from covey.formula.design import Design, build_design
+from covey.formula.weights import Weighting
 from covey.linalg.qr import QR
-from covey.priors.coefficients import NormalPrior, explicit_prior
+from covey.priors.coefficients import NormalPrior
 from covey.priors.ridge import Ridge
+from covey.priors.stated import PriorArguments, StatedPriors
 from covey.results.pooling import pooled
 from covey.results.regression import RegressionFit
 from covey.runtime.seeds import part_generator
@@ -40,15 +43,20 @@ class Sampler(abc.ABC):
     # No coefficient may take a `reserved` name, and rows must be complete in `extra_columns`.
     reserved: Sequence[str] = field(init=False)
     extra_columns: Sequence[str] = field(init=False, default=())
+    # The keys of `prior` besides the coefficients'.
+    prior_keys: Sequence[str] = field(init=False, default=())
 
     @abc.abstractmethod
     def check_size(self, design: Design) -> None: ...
 
     def prior(
-        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: StatedPriors, workers: Workers
     ) -> NormalPrior:
         """Of the coefficients: by default, that of a GLM with no other term."""
-        return given or under_default_prior(design, data, (), workers)[0].prior
+        default = None
+        if given.needs_default:
+            default = under_default_prior(design, data, (), workers)[0].prior
+        return coefficient_prior(design, data.original, given, default)
 
     @abc.abstractmethod
     def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
@@ -60,33 +68,37 @@ def fit(
     sampler: Sampler,
     formula: str,
     data: Any,
-    prior_mean: Any,
-    prior_var: Any,
+    priors: PriorArguments,
+    weighting: Weighting | None,
     runtime: Runtime,
     verbose: bool,
 ) -> AnyFit:
     family, reserved, extra = sampler.family, sampler.reserved, sampler.extra_columns
     with runtime.working(verbose) as workers:
-        design = build_design(formula, data, workers, reserved, extra, family.is_discrete)
+        design = build_design(
+            formula, data, workers, reserved, extra, family.is_discrete, weighting
+        )
         sampler.check_size(design)
-        outcome = family.outcome(design.response, design.offset)
-        given = explicit_prior(prior_mean, prior_var, design.names)
+        outcome = design.outcome(family)
+        given = StatedPriors.of(priors, design.names, design.terms, sampler.prior_keys)
 
         def specified() -> Specification:
             merged = collapsed(design, outcome, workers)
             prior = sampler.prior(design, merged, given, workers)
-            return _specification(design, family, merged.qr, prior)
+            return _specification(design, family, merged.qr, prior, bool(priors.is_alone))
 
         specification = workers.interruptibly(len(design.names), specified)
-        model = Regression(design, outcome, specification.prior)
+        model = Regression(design, outcome, specification.prior, specification.prior_only)
         record = pooled(sampler.sample(model.parts(), workers), specification)
     return kind(record, runtime, model=model)._with_warning(sampler.settings.it, sampler.move)
 
 
-def _specification(design: Design, family: Family, qr: QR, prior: NormalPrior) -> Specification:
+def _specification(
+    design: Design, family: Family, qr: QR, prior: NormalPrior, prior_only: bool
+) -> Specification:
     width, pivots = len(design.names), set(qr.pivots.tolist())
     undetermined = np.zeros((0, width))
-    if width <= design.rows:
+    if width <= design.units:
         undetermined = qr.null_directions()
     elif prior.is_default:  # With more columns than rows, predicting from the prior is the point.
         undetermined = Ridge(qr, design.sources).free
@@ -106,6 +118,9 @@ def _specification(design: Design, family: Family, qr: QR, prior: NormalPrior) -
         undetermined=undetermined,
         columns=design.columns.only_used(),
         transforms=design.transforms,
+        weighting=design.weighting,
+        n_weightless=design.rows_weightless,
+        prior_only=prior_only,
     )
 
 

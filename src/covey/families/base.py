@@ -112,7 +112,7 @@ class Family(abc.ABC):
 
     def observations(self, outcome: "Outcome") -> float:
         """About how many coefficients the data could settle, for the default prior."""
-        return len(outcome.y) if outcome.trials is None else float(outcome.trials.sum())
+        return outcome.total(outcome.trials)
 
     def typical_scales(self, outcome: "Outcome") -> list[float]:
         """For each parameter, the mean of its scale's default prior."""
@@ -152,8 +152,8 @@ class Family(abc.ABC):
 class Outcome:
     """A valid response. `trials` is None except for binomial counts, where `y` is successes.
 
-    Merged rows may have `weights`, by which their log likelihoods are multiplied. `leftover` is
-    what the compiled rows then lack of those that were merged.
+    Rows may have `weights`, the user's or from merging, by which their log likelihoods are
+    multiplied. `leftover` is what the compiled rows lack of those that were merged.
     """
 
     family: Family
@@ -188,19 +188,41 @@ class Outcome:
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weights is None else self.weights * values
 
+    def total(self, values: np.ndarray | None = None) -> float:
+        """Weighted; by default, of ones."""
+        if values is None:
+            return float(len(self.y) if self.weights is None else self.weights.sum())
+        return float(self.weighted(values).sum())
+
+    def average(self, values: np.ndarray | float) -> float:
+        return self.total(values) / self.total() if isinstance(values, np.ndarray) else values
+
+    def sd(self, values: np.ndarray) -> float:
+        squares, count = self.total(np.square(values - self.average(values))), self.total()
+        return (squares / (count - 1 if count > 1 else 1)) ** 0.5
+
+    def quantile(self, values: np.ndarray, level: float) -> float:
+        """As NumPy's of the repeated rows."""
+        if self.weights is None:
+            return float(np.quantile(values, level))
+        order = np.argsort(values)
+        ends = np.cumsum(self.weights[order])
+        place = level * max(ends[-1] - 1, 0)
+        ranks = np.searchsorted(ends[:-1], [np.floor(place), np.ceil(place)], side="right")
+        return float(np.interp(place % 1, [0, 1], values[order[ranks]]))
+
+    def log_total(self, logs: np.ndarray) -> float:
+        """Of their exps. SciPy's takes ten times as long on a small table."""
+        return float(logs.max() + np.log(self.total(np.exp(logs - logs.max()))))
+
     def packed(self) -> PackedRows:
         return replace(self.family.rows(self), weights=self.weights, constant=self.leftover)
 
     def log_rate(self, total: float) -> float:
         """The constant that, under a log link, makes the means add up to `total`."""
-        exposure = np.log(len(self.y)) if self.offset is None else log_sum_exp(self.offset)
+        exposure = np.log(self.total()) if self.offset is None else self.log_total(self.offset)
         return float(np.log(total) - exposure)
 
 
 def log_choose(trials: np.ndarray | float, successes: np.ndarray) -> np.ndarray:
     return -np.log1p(trials) - special.betaln(successes + 1, trials - successes + 1)
-
-
-def log_sum_exp(values: np.ndarray) -> float:
-    """SciPy's takes ten times as long on a small table."""
-    return float(values.max() + np.log(np.exp(values - values.max()).sum()))

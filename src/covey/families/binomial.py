@@ -75,8 +75,8 @@ class Binomial(Family):
         return Outcome(self, successes, trials, offset)
 
     def constant_predictor(self, outcome: Outcome) -> float:
-        rate = (outcome.y.sum() + 0.5) / (self.observations(outcome) + 1)
-        return float(self.link_function.predictor(rate) - np.mean(outcome.shift))
+        rate = (outcome.total(outcome.y) + 0.5) / (self.observations(outcome) + 1)
+        return float(self.link_function.predictor(np.array(rate)) - outcome.average(outcome.shift))
 
     def rows(self, outcome: Outcome) -> PackedRows:
         if outcome.trials is None:

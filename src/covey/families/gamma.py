@@ -11,7 +11,7 @@ from covey.compiled import maths
 from covey.compiled.building import inlined
 from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill
-from covey.families.base import Dispersion, Family, Outcome, Pair, log_sum_exp
+from covey.families.base import Dispersion, Family, Outcome, Pair
 from covey.families.response import Response
 from covey.linalg.repeats import Repeats
 from covey.priors.scale import Parameter
@@ -77,7 +77,7 @@ class Gamma(Family):
         return Outcome(self, y, None, offset)
 
     def constant_predictor(self, outcome: Outcome) -> float:
-        return log_sum_exp(np.log(outcome.y) - outcome.shift) - math.log(len(outcome.y))
+        return outcome.log_total(np.log(outcome.y) - outcome.shift) - math.log(outcome.total())
 
     def rows(self, outcome: Outcome) -> PackedRows:
         return PackedRows.of(RowLikelihood(gamma_log), outcome.shift - np.log(outcome.y), outcome.y)
@@ -100,7 +100,7 @@ class Gamma(Family):
     def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
         means = repeats.sums(outcome.y) / repeats.sums()
         ratios = outcome.y / means[repeats.places]
-        return replace(one_each, y=means, leftover=float((np.log(ratios) - (ratios - 1)).sum()))
+        return replace(one_each, y=means, leftover=outcome.total(np.log(ratios) - (ratios - 1)))
 
     def third_derivative_bound(
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray

@@ -75,14 +75,15 @@ class Gaussian(Family):
         return Outcome(self, response.numbers(self.name), None, offset)
 
     def typical_scales(self, outcome: Outcome) -> list[float]:
-        return [float(outcome.y.std(ddof=min(1, len(outcome.y) - 1)))]
+        return [outcome.sd(outcome.y)]
 
     def constant_predictor(self, outcome: Outcome) -> float:
-        y = outcome.y
         if self.link == "log":
-            return outcome.log_rate(np.abs(y).sum() or 1.0)
-        level = y.mean() if self.is_linear else math.copysign(1 / (np.abs(y).mean() or 1), y.sum())
-        return float(level - np.mean(outcome.shift))
+            return outcome.log_rate(outcome.total(np.abs(outcome.y)) or 1.0)
+        level = outcome.average(outcome.y)
+        if not self.is_linear:
+            level = math.copysign(1 / (outcome.average(np.abs(outcome.y)) or 1), level)
+        return level - outcome.average(outcome.shift)
 
     def rows(self, outcome: Outcome) -> PackedRows:
         shift = outcome.shift - outcome.y if self.is_linear else outcome.shift
@@ -107,4 +108,4 @@ class Gaussian(Family):
     def merged(self, outcome: Outcome, repeats: Repeats, one_each: Outcome) -> Outcome:
         means = repeats.means(outcome.y)
         residuals = outcome.y - means[repeats.places]
-        return replace(one_each, y=means, leftover=-0.5 * float(residuals @ residuals))
+        return replace(one_each, y=means, leftover=-0.5 * outcome.total(residuals**2))

@@ -92,7 +92,7 @@ class NegativeBinomial(Family):
         return Outcome(self, counts_of(response, self.name), None, offset)
 
     def constant_predictor(self, outcome: Outcome) -> float:
-        return outcome.log_rate(outcome.y.sum() + 0.5)
+        return outcome.log_rate(outcome.total(outcome.y) + 0.5)
 
     def rows(self, outcome: Outcome) -> PackedRows:
         places, counts = pd.factorize(outcome.y)

@@ -66,10 +66,10 @@ class Poisson(Family):
         return Outcome(self, counts_of(response, self.name), None, offset)
 
     def observations(self, outcome: Outcome) -> float:
-        return max(len(outcome.y), outcome.y.sum())
+        return max(outcome.total(), outcome.total(outcome.y))
 
     def constant_predictor(self, outcome: Outcome) -> float:
-        return outcome.log_rate(outcome.y.sum() + 0.5)
+        return outcome.log_rate(outcome.total(outcome.y) + 0.5)
 
     def rows(self, outcome: Outcome) -> PackedRows:
         at_least_one = np.maximum(outcome.y, 1.0)

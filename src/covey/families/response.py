@@ -24,6 +24,7 @@ class Response:
     columns: tuple[np.ndarray, ...]
     levels: list[Any] | None = None
     is_logical: bool = False
+    is_ordered: bool = False
 
     @property
     def success(self) -> str:

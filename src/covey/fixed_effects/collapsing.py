@@ -22,8 +22,8 @@ _WIDEST_OFFSETS = 600.0
 class Collapsed:
     """`matrix` and `outcome` have the merged rows, and `original` those that the user gave.
 
-    `qr` is of the latter, weighed by their trials, and projects `on_link_scale` of the response.
-    `sizes` are the merged rows' weights in it.
+    `qr` is of the latter, weighed by their trials and weights, and projects `on_link_scale` of
+    the response. `sizes` are the merged rows' weights in it.
     """
 
     matrix: DesignMatrix
@@ -39,13 +39,15 @@ def collapsed(design: Design, outcome: Outcome, workers: Workers) -> Collapsed:
     cells = design.distinct.dense.shape[1] + 2 * design.distinct.codes.shape[1]
     check_cells(len(outcome.y if repeats is None else repeats.chosen), cells)
     if repeats is None:
-        matrix, merged, sizes = design.matrix, outcome, outcome.trials
+        sizes = outcome.weights if outcome.trials is None else outcome.weighted(outcome.trials)
+        matrix, merged = design.matrix, outcome
     else:
         matrix = design.distinct if repeats is design.repeats else design.rows_at(repeats.chosen)
+        repeats = repeats._replace(weights=outcome.weights)
         merged, sizes = _merged(outcome, repeats), repeats.sums(outcome.trials)
         if response is not None:
             whole, response = response, repeats.means(response)
-            within = float(np.linalg.norm(whole - response[repeats.places]))
+            within = outcome.total(np.square(whole - response[repeats.places])) ** 0.5
     qr = qr_of(matrix, design.has_intercept, response, sizes, workers)
     _check_sizes(design, qr)
     qr = replace(qr, residual=float(np.hypot(qr.residual, within)))

@@ -89,7 +89,8 @@ class _Form:
 
 def _with_sd(prior: NormalPrior, sd: float) -> NormalPrior:
     description = (
-        f"normal on the linear predictor; its scale of {sd:.3g} is set from the data (default)"
+        f"coefficients normal on the linear predictor; its scale of {sd:.3g} is set from the data "
+        "(default)"
     )
     return replace(prior, root=prior.root / sd, description=description)
 
@@ -148,13 +149,14 @@ def _unsaturated_shares(model: Glm, mode: Laplace, workers: Workers) -> np.ndarr
 def _response_unit(design: Design, outcome: Outcome, qr: QR, level: float) -> float:
     """The units that the link gives to the linear predictor."""
     if outcome.family.link_function.has_pole:
-        return float(1 / np.quantile(np.abs(outcome.y[outcome.y != 0]), 0.1))
+        nonzero = outcome[outcome.y != 0]
+        return 1 / nonzero.quantile(np.abs(nonzero.y), 0.1)
     fitted: np.ndarray | float = level
     if not design.has_intercept:
         distinct = design.distinct.times(qr.solve(level * qr.ones))
         fitted = distinct[design.repeats.places] if design.repeats else distinct
-    spread = np.sqrt(np.mean(np.square(outcome.y - outcome.shift - fitted)))
-    return float(spread or outcome.y.std())
+    squares = outcome.average(np.square(outcome.y - outcome.shift - fitted))
+    return (squares or outcome.average(np.square(outcome.y - outcome.average(outcome.y)))) ** 0.5
 
 
 def _best_ridge_sd(design: Design, ridge: Ridge, level: float, unit: float) -> float:

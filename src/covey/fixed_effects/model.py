@@ -25,10 +25,9 @@ class Glm(Collapsed):
         )
 
     @property
-    def count(self) -> int:
+    def count(self) -> float:
         """Of the rows that the merged ones stand for."""
-        weights = self.outcome.weights
-        return len(self.matrix) if weights is None else round(weights.sum())
+        return self.outcome.total()
 
     @property
     def dimension(self) -> int:

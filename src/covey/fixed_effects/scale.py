@@ -21,7 +21,7 @@ _FIRST_NODES = np.concatenate([-_FAR[::-1], np.arange(-4, 4.1, 0.5), _FAR])
 class Scale:
     parameter: Parameter
     dispersion: Dispersion
-    rows: int
+    rows: float
     prior: ScalePrior
 
     def normaliser(self, scale: np.ndarray) -> np.ndarray:

@@ -66,7 +66,8 @@ class Layout:
         # A term's own width is known at once, where working out all the products can take long.
         for term in terms:
             _check_width([[(factor, False) for factor in term]], values)
-        products = _products(terms, _spanning(values))
+        by_term = _products(terms, _spanning(values))
+        products = [*itertools.chain(*by_term)]
         _check_width(products, values)
         coded: dict[tuple[str, bool], _Coded] = {}
         for factor, reduced in itertools.chain(*products):
@@ -84,6 +85,14 @@ class Layout:
             for product in self._products
             for names in itertools.product(*(factor.names for factor in product[::-1]))
         ]
+
+        columns = itertools.count()
+        self.terms = {
+            ":".join(factor.label for factor in term) or "Intercept": [
+                *itertools.islice(columns, sum(_width(product, values) for product in own))
+            ]
+            for term, own in zip(terms, by_term, strict=True)
+        }
 
         self._starts = np.cumsum(widths) - widths
         not_indicated = ([len(f.names) for f in own if not f.indicated] for own in self._products)
@@ -151,7 +160,9 @@ def check_logicals(terms: _Terms, values: _Values) -> None:
             if factor.code in logical and own - {factor.code} not in codes:
                 spanning = _spanning(values)
                 widths = [
-                    sum(_width(product, values, factors) for product in _products(terms, factors))
+                    sum(
+                        _width(p, values, factors) for own in _products(terms, factors) for p in own
+                    )
                     for factors in (spanning, spanning | {factor.code})
                 ]
                 if widths[0] != widths[1]:
@@ -167,8 +178,8 @@ def _spanning(values: _Values) -> set[str]:
     return {code for code, v in values.items() if isinstance(v, Levels) or v.spans_intercept}
 
 
-def _products(terms: _Terms, spanning: Collection[str]) -> list[_Product]:
-    """The products of factors that span the terms, and whether each factor drops a column.
+def _products(terms: _Terms, spanning: Collection[str]) -> list[list[_Product]]:
+    """The products of factors that span each term, and whether each factor drops a column.
 
     That depends only on which factors are `spanning`, so formulaic can decide it on dummy data.
     """
@@ -177,7 +188,7 @@ def _products(terms: _Terms, spanning: Collection[str]) -> list[_Product]:
     if all(
         own - {code} in codes[:at] for at, own in enumerate(codes) for code in own & {*spanning}
     ):
-        return [[(factor, factor.code in spanning) for factor in term] for term in terms]
+        return [[[(factor, factor.code in spanning) for factor in term]] for term in terms]
     factors = {factor.code: factor for term in terms for factor in term}
     two_levels, numbers = pd.Categorical(["a", "b"]), np.zeros(2)
     dummies = {code: two_levels if code in spanning else numbers for code in factors}
@@ -187,9 +198,11 @@ def _products(terms: _Terms, spanning: Collection[str]) -> list[_Product]:
         pd.DataFrame(dummies), context={}, output="numpy", na_action="ignore"
     )
     return [
-        [(factors[scoped.factor.expr], scoped.reduced) for scoped in product.factors]
+        [
+            [(factors[scoped.factor.expr], scoped.reduced) for scoped in product.factors]
+            for product in term.scoped_terms
+        ]
         for term in trial.model_spec.structure
-        for product in term.scoped_terms
     ]
 
 

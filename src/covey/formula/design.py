@@ -1,6 +1,7 @@
 """From a formula and the user's data to the arrays of a model."""
 
 import collections
+import functools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covey.errors import listed
+from covey.errors import listed, suggestion
+from covey.families.base import Family, Outcome
 from covey.families.response import Response
 from covey.formula.coding import Layout, check_logicals
 from covey.formula.evaluation import Evaluator, Numbers, Transforms
 from covey.formula.functions import Levels
 from covey.formula.imputations import MOST_IMPUTATIONS, one_of
 from covey.formula.parsing import Expression, Formula, parse
-from covey.formula.preparing import prepared, used_levels, without_unexposed, without_unused_levels
+from covey.formula.preparing import (
+    checked,
+    complete_rows,
+    used_levels,
+    without_unexposed,
+    without_unused_levels,
+)
 from covey.formula.table import Columns, Table
+from covey.formula.weights import Weighting, taught_by_repeats
 from covey.linalg.design_matrix import DesignMatrix, Positions
 from covey.linalg.repeats import Repeats, repeats_in
 from covey.runtime.workers import Workers, slices
@@ -27,8 +36,9 @@ from covey.runtime.workers import Workers, slices
 class Design:
     """`distinct` has the design's rows, less any `repeats`.
 
-    `sources` are the data's columns behind each coefficient. `levels`, by factor, and `transforms`
-    are what new rows must be coded with. `rows_unexposed` counts those left out for no exposure.
+    `sources` are the data's columns behind each coefficient, and `terms` have the positions of
+    their own. `levels`, by factor, and `transforms` are what new rows must be coded with.
+    `rows_unexposed` and `rows_weightless` count those left out for no exposure, and for no weight.
     """
 
     formula: Formula
@@ -40,10 +50,26 @@ class Design:
     offset: np.ndarray | None
     names: list[str]
     sources: list[frozenset[str]]
+    terms: dict[str, list[int]]
     levels: dict[str, pd.Index]
     transforms: Transforms
     imputations: int = 1
+    weighting: Weighting | None = None
     rows_unexposed: int = 0
+    rows_weightless: int = 0
+
+    def outcome(self, family: Family) -> Outcome:
+        """Or an error that names the first row that the family cannot take."""
+        return replace(family.outcome(self.response, self.offset), weights=self.weights)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        return self.weighting.of(self.columns, self.imputations) if self.weighting else None
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted mean and sd of each of the matrix's columns."""
+        weights = np.ones(len(self.columns)) if self.weights is None else self.weights
+        return self.distinct.moments(self.repeats.sums(weights) if self.repeats else weights)
 
     def parts(self) -> list["Design"]:
         """One design for each imputed table, all coded alike."""
@@ -74,6 +100,13 @@ class Design:
         return len(self.columns) // self.imputations
 
     @property
+    def units(self) -> int:
+        """How many rows each table stands for: more than it has, if they have frequencies."""
+        if self.weighting is None or self.weighting.is_survey:
+            return self.rows
+        return round(self.weighting.of(self.columns, self.imputations).sum() / self.imputations)
+
+    @property
     def has_intercept(self) -> bool:
         return not self.formula.terms[0]
 
@@ -81,7 +114,7 @@ class Design:
     def rows_dropped(self) -> int:
         """For missing values."""
         left_out = (len(self.columns.index) - len(self.columns)) // self.imputations
-        return left_out - self.rows_unexposed
+        return left_out - self.rows_unexposed - self.rows_weightless
 
 
 def build_design(
@@ -91,24 +124,45 @@ def build_design(
     reserved: Collection[str],
     extra_columns: Sequence[str] = (),
     counts_events: bool = False,
+    weighting: Weighting | None = None,
 ) -> Design:
     """No coefficient may have a `reserved` name. Rows must be complete in `extra_columns`."""
     tables = _tables(data)
-    formula = parse(text, tables[0].names, outside_dot=extra_columns)
-    columns = complete = prepared(formula, tables, extra_columns)
+    others, names = other_columns(extra_columns, weighting), tables[0].names
+    if weighting and weighting.column not in names:
+        hint = suggestion(weighting.column, names) or f" They are {listed(names, 20)}."
+        raise ValueError(f"{weighting.argument} names no column: {weighting.column!r}.{hint}")
+    formula = parse(text, names, outside_dot=others)
+    complete = complete_rows([*formula.columns(), *others], tables)
+    weighted = weighting.without_zeros(complete, len(tables)) if weighting else complete
+    columns = checked(formula, weighted, extra_columns)
     if counts_events and formula.offsets:
         columns = without_unexposed(formula, columns, len(tables))
-    unexposed = (len(complete) - len(columns)) // len(tables)
+    weightless, unexposed = (-np.diff([*map(len, (complete, weighted, columns))])).tolist()
     columns = without_unused_levels(formula, columns)
     # The fit outlives the user's table, so it needs its own columns; the matrix holds most.
     shared = _plain_terms(formula, columns)
     owned = {name: own if name in shared else own.copy() for name, own in columns.values.items()}
-    evaluate = Evaluator(replace(columns, values=owned), Transforms(), teaches=True, is_strict=True)
+    transforms = Transforms()
+    if weighting and not weighting.is_survey:
+        transforms = taught_by_repeats(formula, columns, weighting.of(columns, len(tables)))
+    evaluate = Evaluator(replace(columns, values=owned), transforms, teaches=True, is_strict=True)
     design = design_from(formula, evaluate, workers, extra_columns, reserved)
     for name in shared:
         column = design.names.index(name)
         owned[name] = owned[name].copy() if design.repeats else design.distinct.column(column)
-    return replace(design, imputations=len(tables), rows_unexposed=unexposed)
+    return replace(
+        design,
+        imputations=len(tables),
+        weighting=weighting,
+        rows_unexposed=unexposed // len(tables),
+        rows_weightless=weightless // len(tables),
+    )
+
+
+def other_columns(extra_columns: Sequence[str], weighting: Weighting | None) -> list[str]:
+    """Those that a model reads, and a formula's dot leaves out."""
+    return [*extra_columns, *([weighting.column] if weighting else [])]
 
 
 def _tables(data: Any) -> list[Table]:
@@ -139,7 +193,7 @@ def design_from(
     repeats = layout.repeats(len(columns))
     matrix = layout.whole_matrix(len(columns), repeats, workers)
     levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
-    coding = layout.names, layout.sources, levels, evaluate.transforms
+    coding = layout.names, layout.sources, layout.terms, levels, evaluate.transforms
     return Design(formula, extra_columns, columns, response, matrix, repeats, offset, *coding)
 
 
@@ -204,7 +258,8 @@ def _response(expression: Expression, evaluate: Evaluator) -> Response:
         # By code point "Yes" would come before "no", and every sign would be reversed.
         alphabetical = sorted(values.categories, key=lambda level: str(level).casefold())
         values = values.reorder_categories(alphabetical)
-    return Response(label, row_name, (values.codes.astype(float),), values.categories.tolist())
+    codes, levels = (values.codes.astype(float),), values.categories.tolist()
+    return Response(label, row_name, codes, levels, is_ordered=bool(values.ordered))
 
 
 def _check_names(names: Sequence[str], reserved: Collection[str]) -> None:

@@ -16,10 +16,12 @@ from covey.formula.parsing import Formula
 from covey.formula.table import Columns, Table
 
 
-def prepared(formula: Formula, tables: Sequence[Table], extra_columns: Sequence[str]) -> Columns:
-    """The rows that are complete, in the formula's columns and the model's `extra_columns`."""
-    names = list(dict.fromkeys([*formula.columns(), *extra_columns]))
-    columns = _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
+def complete_rows(names: Sequence[str], tables: Sequence[Table]) -> Columns:
+    names = list(dict.fromkeys(names))
+    return _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
+
+
+def checked(formula: Formula, columns: Columns, extra_columns: Sequence[str]) -> Columns:
     values, computed = dict(columns.values), formula.computed_columns()
     variables = (used for part in formula.expressions() for used in part.variables.values())
     unmarked = {used.column for used in variables if not used.as_stored}

@@ -130,6 +130,19 @@ class DesignMatrix:
         np.maximum.at(sizes, self.codes, np.abs(self.values))
         return sizes
 
+    def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's mean and sd, were each row repeated as often as its weight."""
+        total = weights.sum()
+        means, values = self.transposed_times(weights) / total, weights[:, None] * self.values**2
+        squares = np.bincount(self.codes.ravel(), values.ravel(), self.width) - total * means**2
+        squares[self.dense_columns] = sum(
+            weights[rows] @ np.square(self.dense[rows] - means[self.dense_columns])
+            for rows in self.blocks()
+        )
+        # What is left of a constant is rounding.
+        squares[squares < 1e-26 * total * means**2] = 0
+        return means, np.sqrt(squares / (total - 1 if total > 1 else 1))
+
     def toarray(self) -> np.ndarray:
         if self.is_dense:
             return self.dense

@@ -15,13 +15,19 @@ _MIXER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
 class Repeats(NamedTuple):
-    """`chosen` has one row of each distinct kind, and `places` has each row's place among those."""
+    """`chosen` has one row of each distinct kind, and `places` has each row's place among those.
+
+    Any `weights` of the rows hold for their sums and means.
+    """
 
     chosen: np.ndarray
     places: np.ndarray
+    weights: np.ndarray | None = None
 
     def sums(self, values: np.ndarray | None = None) -> np.ndarray:
         """For each distinct row; by default, of ones."""
+        if self.weights is not None:
+            values = self.weights if values is None else self.weights * values
         return np.bincount(self.places, values, len(self.chosen)).astype(float, copy=False)
 
     def means(self, values: np.ndarray) -> np.ndarray:

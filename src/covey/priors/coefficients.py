@@ -1,33 +1,59 @@
-"""The normal prior on the coefficients, and how the user gives one."""
+"""The prior on the coefficients: a normal, some of whose rows may stand in for other shapes."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
-from scipy import linalg
 
-from covey.errors import listed, suggestion
 from covey.linalg.qr import upper_factor
+from covey.priors.distributions import Distribution
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """Independent priors on some `columns`: the `distribution`, stretched by each one's unit."""
+
+    distribution: Distribution
+    columns: np.ndarray
+    units: np.ndarray
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """Of each; `values` end in the columns."""
+        return self.distribution.log_density(self._unstretched(values))
+
+    def slope(self, values: np.ndarray) -> np.ndarray:
+        return self.distribution.slope(self._unstretched(values)) / self.units
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        location = self.distribution.location
+        return location + (self.distribution.quantile(levels) - location) * self.units
+
+    def _unstretched(self, values: np.ndarray) -> np.ndarray:
+        return self.distribution.location + (values - self.distribution.location) / self.units
 
 
 @dataclass(frozen=True)
 class NormalPrior:
-    """`root @ (coefficients - mean)` is standard normal."""
+    """`root @ (coefficients - mean)` is standard normal. `description` has a line for each part.
+
+    If any columns are `shaped`, their rows of the root only stand in for those priors, to guide a
+    search: the true prior is `exact_log_density`. Such a row is a multiple of its coefficient, or
+    of `level_row @ coefficients` for an intercept.
+    """
 
     mean: np.ndarray
     root: np.ndarray
     description: str
     is_default: bool = False
+    shaped: list[Shaped] = field(default_factory=list)
+    level_row: np.ndarray | None = None
 
     @functools.cached_property
     def precision(self) -> np.ndarray:
         return self.root.T @ self.root
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
-        """Up to a constant, for each row of `coefficients`."""
+        """Of the normal, up to a constant, for each row of `coefficients`."""
         return -0.5 * np.square((coefficients - self.mean) @ self.root.T).sum(axis=-1)
 
     def orthogonal_basis(self, matrix: np.ndarray) -> np.ndarray:
@@ -38,94 +64,86 @@ class NormalPrior:
         basis = np.linalg.inv(self.root)
         return basis @ np.linalg.svd(upper_factor(matrix @ basis))[2].T
 
+    @functools.cached_property
+    def shaped_columns(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, dtype=int), *(part.columns for part in self.shaped)])
 
-def explicit_prior(mean: Any, variance: Any, names: Sequence[str]) -> NormalPrior | None:
-    """The prior that `prior_mean` and `prior_var` describe, or None if neither is given."""
-    if variance is None:
-        if mean is not None:
-            raise ValueError("prior_mean needs a prior_var to go with it.")
-        return None
-    means = _by_coefficient("prior_mean", 0.0 if mean is None else mean, names, absent=0.0)
-    variances = _by_coefficient("prior_var", variance, names, absent=None)
-    if means.ndim != 1:
-        raise ValueError("prior_mean must be a number or a vector, not a matrix.")
-    diagonal = variances if variances.ndim == 1 else np.diag(variances)
-    if (diagonal <= 0).any():
-        at = int(diagonal.argmin())
-        raise ValueError(f"prior_var must be positive, but is {diagonal[at]:g} for {names[at]!r}.")
-    root = np.diag(variances**-0.5) if variances.ndim == 1 else _inverse_root(variances)
-    spread = f"variance {_brief(variances)}" if variances.ndim == 1 else "the given covariance"
-    return NormalPrior(means, root, f"normal, mean {_brief(means)}, {spread}")
+    @functools.cached_property
+    def normal_root(self) -> np.ndarray:
+        """The rows that stand for themselves."""
+        return np.delete(self.root, self.shaped_columns, axis=0)
 
+    def centred(self, coefficients: np.ndarray) -> np.ndarray:
+        """With the level in the intercept's place, if that has a shaped prior."""
+        if self.level_row is None:
+            return coefficients
+        values = coefficients.copy()
+        values[..., 0] = coefficients @ self.level_row
+        return values
 
-def _inverse_root(covariance: np.ndarray) -> np.ndarray:
-    sd = np.sqrt(np.diag(covariance))
-    correlation = covariance / np.outer(sd, sd)
-    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
-        raise ValueError("prior_var must be a symmetric matrix.")
-    try:
-        factor = np.linalg.cholesky(correlation)
-    except np.linalg.LinAlgError:
-        raise ValueError("prior_var must be a positive definite matrix.") from None
-    return linalg.solve_triangular(factor, np.diag(1 / sd), lower=True)
+    def exact_log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        gaps, values = (coefficients - self.mean) @ self.normal_root.T, self.centred(coefficients)
+        parts = (part.log_density(values[..., part.columns]).sum(axis=-1) for part in self.shaped)
+        return sum(parts, -0.5 * np.square(gaps).sum(axis=-1))
 
+    def exact_slope(self, coefficients: np.ndarray) -> np.ndarray:
+        values, slopes = self.centred(coefficients), np.zeros(coefficients.shape)
+        for part in self.shaped:
+            slopes[..., part.columns] = part.slope(values[..., part.columns])
+        if self.level_row is not None:
+            slopes[..., 1:] += slopes[..., :1] * self.level_row[1:]
+        return slopes - (coefficients - self.mean) @ self.normal_root.T @ self.normal_root
 
-def _by_coefficient(
-    argument: str, given: Any, names: Sequence[str], absent: float | None
-) -> np.ndarray:
-    """A vector or a matrix in the order of `names`."""
-    labelled = isinstance(given, pd.Series | pd.DataFrame) and given.index.dtype.kind not in "iu"
-    if labelled and isinstance(given, pd.DataFrame):
-        rows, columns = (_positions(argument, keys, names, False) for keys in given.axes)
-        given = given.to_numpy()[np.ix_(rows, columns)]
-    elif labelled or isinstance(given, Mapping):
-        keys, entries = list(given.keys()), [entry for _, entry in given.items()]
-        positions = _positions(argument, keys, names, absent is not None)
-        given = [absent if at < 0 else entries[at] for at in positions]
-    try:
-        if np.asarray(given).dtype.kind not in "iufO":
-            raise TypeError
-        values = np.array(given, dtype=float)
-    except (TypeError, ValueError):
-        raise TypeError(f"{argument} must hold numbers.") from None
-    if not np.isfinite(values).all():
-        raise ValueError(f"{argument} must be finite.")
-    if values.ndim == 0:
-        return np.full(len(names), values)
-    if values.shape not in ((len(names),), (len(names), len(names))):
-        raise ValueError(
-            f"{argument} has shape {values.shape}, but the model has {len(names)} coefficients: "
-            f"{listed(names)}."
-        )
-    return values
+    @property
+    def stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and sd of the normal that stands in for each of the `shaped_columns`."""
+        columns = self.shaped_columns
+        return self.centred(self.mean)[columns], 1 / self.root[columns, columns]
+
+    def with_stand_ins(self, means: np.ndarray, sds: np.ndarray) -> "NormalPrior":
+        columns, (old_means, old_sds) = self.shaped_columns, self.stand_ins
+        root, shifts = self.root.copy(), np.zeros(len(self.mean))
+        root[columns] *= (old_sds / sds)[:, None]
+        shifts[columns] = (means - old_means) / sds
+        return replace(self, mean=self.mean + np.linalg.solve(root, shifts), root=root)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """From the true prior."""
+        standard, values = rng.standard_normal((count, len(self.mean))), self.centred(self.mean)
+        for part in self.shaped:
+            drawn = part.quantile(rng.random((count, len(part.columns))))
+            precisions = self.root[part.columns, part.columns]
+            standard[:, part.columns] = (drawn - values[part.columns]) * precisions
+        return self.mean + np.linalg.solve(self.root, standard.T).T
 
 
-def _positions(argument: str, keys: Any, names: Sequence[str], partial: bool) -> list[int]:
-    """Where each coefficient stands among `keys`, or -1 if it may be left out."""
+def with_own_rows(
+    prior: NormalPrior | None,
+    columns: np.ndarray,
+    means: np.ndarray,
+    sds: np.ndarray,
+    level_row: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and root, once the `columns` have independent normals. If they are all, of no prior.
 
-    def plain(name: str) -> str:
-        return "".join(name.replace("^", "**").split())
-
-    known = {plain(name): name for name in names}
-    positions = dict.fromkeys(names, -1)
-    for position, key in enumerate(map(str, keys)):
-        name = key if key in positions else known.get(plain(key))
-        if name is None:
-            raise ValueError(
-                f"{argument} names {key!r}, which is not a coefficient.{suggestion(key, names)} "
-                f"The coefficients are {listed(names, 20)}."
-            )
-        if positions[name] >= 0:
-            raise ValueError(f"{argument} names {name!r} twice.")
-        positions[name] = position
-    if not partial and (left_out := [name for name in names if positions[name] < 0]):
-        raise ValueError(f"{argument} has no value for {listed(left_out)}.")
-    return list(positions.values())
+    Other slopes keep their marginal. An intercept has a `level_row`, which its own normal would be
+    on; without one of its own, it keeps its distribution given the slopes.
+    """
+    width = len(columns) if prior is None else len(prior.mean)
+    root, wanted = np.zeros((width, width)), np.zeros(width)
+    if prior is not None:
+        ranks = np.where(np.isin(np.arange(width), columns), 1, 2)
+        ranks[0] *= level_row is None
+        order = np.argsort(ranks, kind="stable")
+        root[np.ix_(order, order)] = upper_factor(prior.root[:, order])
+        wanted = root @ prior.mean
+    root[columns], wanted[columns] = 0, means / sds
+    root[columns, columns] = 1 / sds
+    if level_row is not None and 0 in columns:
+        root[0] = root[0, 0] * level_row
+    return np.linalg.solve(root, wanted), root
 
 
-def _brief(values: np.ndarray) -> str:
-    if (values == values[0]).all():
-        return f"{values[0]:g}"
-    if len(values) <= 6:
-        return f"({', '.join(f'{value:g}' for value in values)})"
-    return f"from {values.min():g} to {values.max():g}"
+def as_spelt(name: str) -> str:
+    """A coefficient's or term's name, less what a user may write either way."""
+    return "".join(name.replace("^", "**").split())

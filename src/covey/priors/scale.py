@@ -1,8 +1,10 @@
-"""The prior on a family's scale: sigma for the Gaussian, the CV for the Gamma.
+"""The prior on a family's positive parameter, such as sigma, and `prior_override`'s fields for it.
 
-Samplers see the scale on an unbounded axis: its log, or its logit between a uniform's bounds.
+Samplers see it on an unbounded axis: the log of its distance from its lower bound, or its logit
+between a uniform's bounds.
 """
 
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ import numpy as np
 from scipy import special
 
 from covey.errors import check_choice, check_number, listed
+from covey.priors.distributions import Distribution, cauchy, exponential, uniform
+from covey.priors.shapes import SHAPES
 
 _CHOICES = {
     "sigma": ("uniform_sigma2", "uniform_sigma", "exponential_sigma", "half_cauchy_sigma"),
@@ -22,64 +26,82 @@ _DEFAULT_TAIL_PROBABILITY = 0.05
 
 @dataclass(frozen=True)
 class Parameter:
-    """A family's positive parameter. Its prior is on a `scale`, of which it is this `power`."""
+    """A family's positive parameter, which is this `power` of its `scale`.
+
+    Its default prior is on the scale: exponential, unless it has a `default` of its own. It may
+    have a `least` value.
+    """
 
     name: str
     scale: str
     power: float
     may_lack_mean: bool = False
+    default: Distribution | None = None
+    least: float = 0.0
+
+    @property
+    def key(self) -> str:
+        """In `prior`. People give one for an sd, not for its square."""
+        return self.scale if self.power == 2 else self.name
 
 
 @dataclass(frozen=True)
 class ScalePrior:
-    """`size` is an exponential's mean, a half-Cauchy's scale or a uniform's upper bound.
+    """The scale to the given `power` has the `distribution`, cut off below `lower`.
 
-    A uniform is on the scale to the given `power`. `start` is the user's starting scale.
+    `start` is the user's starting scale.
     """
 
-    shape: str
-    size: float
+    distribution: Distribution
     description: str
     lower: float = 0.0
-    power: int = 1
+    power: float = 1
     start: float | None = None
     is_default: bool = False
 
     def scale(self, axis: np.ndarray) -> np.ndarray:
-        if self.shape != "uniform":
-            return np.exp(axis)
-        return (self.lower + (self.size - self.lower) * special.expit(axis)) ** (1 / self.power)
+        return (self.lower + self._excess(axis)) ** (1 / self.power)
 
     def axis(self, scale: np.ndarray) -> np.ndarray:
-        if self.shape != "uniform":
-            return np.log(scale)
-        share = (scale**self.power - self.lower) / (self.size - self.lower)
-        return special.logit(np.clip(share, 1e-300, 1 - 1e-16))
+        excess = np.maximum(scale**self.power - self.lower, 1e-300)
+        if self._range == math.inf:
+            return np.log(excess)
+        return special.logit(np.minimum(excess / self._range, 1 - 1e-16))
 
     def log_scale_slope(self, axis: np.ndarray) -> np.ndarray:
-        if self.shape != "uniform":
-            return np.ones_like(axis)
-        above = (self.size - self.lower) * special.expit(axis)
-        return above * special.expit(-axis) / (self.power * (self.lower + above))
+        excess = self._excess(axis)
+        share = excess / (self.lower + excess) if self.lower else np.ones_like(axis)
+        return share * (1 if self._range == math.inf else special.expit(-axis)) / self.power
 
     def log_density(self, axis: np.ndarray) -> np.ndarray:
         """On the axis, up to a constant."""
-        if self.shape == "uniform":
+        if self._range < math.inf:
             return -np.abs(axis) - 2 * np.log1p(np.exp(-np.abs(axis)))
-        relative = axis - math.log(self.size)
-        if self.shape == "exponential":
-            return relative - np.exp(relative)
-        return -np.logaddexp(relative, -relative)
+        return self.distribution.log_density(self.lower + np.exp(axis)) + axis
 
     def log_density_slope(self, axis: np.ndarray) -> np.ndarray:
-        if self.shape == "uniform":
+        if self._range < math.inf:
             return -np.tanh(axis / 2)
-        relative = axis - math.log(self.size)
-        return 1 - np.exp(relative) if self.shape == "exponential" else -np.tanh(relative)
+        excess = np.exp(axis)
+        return 1 + excess * self.distribution.slope(self.lower + excess)
+
+    @functools.cached_property
+    def axis_centre(self) -> float:
+        """At an exponential's mean, and the same quantile of any other with no upper bound."""
+        if self._range < math.inf:
+            return 0.0
+        return float(self.axis(self.quantile(np.array(1 - 1 / math.e))))
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        """The scale, at those quantiles of its power."""
+        return self.distribution.quantile(levels, self.lower) ** (1 / self.power)
 
     @property
-    def axis_centre(self) -> float:
-        return 0.0 if self.shape == "uniform" else math.log(self.size)
+    def _range(self) -> float:
+        return self.distribution.bounds[1] - self.lower
+
+    def _excess(self, axis: np.ndarray) -> np.ndarray:
+        return np.exp(axis) if self._range == math.inf else self._range * special.expit(axis)
 
 
 def check_override(override: Any, valid: Collection[str], model: str) -> Mapping[str, Any]:
@@ -95,21 +117,56 @@ def check_override(override: Any, valid: Collection[str], model: str) -> Mapping
 
 
 def scale_priors(
-    family: str, parameters: Sequence[Parameter], override: Any, default_means: Sequence[float]
+    family: str,
+    parameters: Sequence[Parameter],
+    override: Any,
+    default_means: Sequence[float],
+    stated: Mapping[str, Distribution] = {},
+    unit: float = 1.0,
 ) -> list[ScalePrior]:
-    """`prior_override` sets those of sigma and the CV alone."""
+    """`prior_override` sets those of sigma and the CV alone. `unit` is sigma's, to autoscale by."""
     if not any(parameter.scale.lower() in _CHOICES for parameter in parameters):
         check_override(override, (), f"the {family} family")
-    pairs = zip(parameters, default_means, strict=True)
-    return [
-        _read(own, override, mean) if own.scale.lower() in _CHOICES else _default(own, mean)
-        for own, mean in pairs
-    ]
+    priors = []
+    for own, mean in zip(parameters, default_means, strict=True):
+        has_fields = own.scale.lower() in _CHOICES
+        prior = _read(own, override, mean) if has_fields else _default(own, mean)
+        if own.key in stated:
+            if not prior.is_default:
+                raise ValueError(f"prior and prior_override both give {own.key} a prior. Keep one.")
+            prior = stated_prior(own, stated[own.key], unit, prior.start)
+        priors.append(prior)
+    return priors
+
+
+def stated_prior(
+    parameter: Parameter, given: Distribution, unit: float, start: float | None = None
+) -> ScalePrior:
+    key, is_on_scale = parameter.key, parameter.key == parameter.scale
+    if given.kind not in SHAPES:
+        raise ValueError(f"{given} is no prior for {key!r}.")
+    if given.autoscale and parameter.power != 2:
+        raise ValueError(f"{key} has no units, so its prior takes no autoscale.")
+    distribution = given.in_units(unit)
+    lower = max(parameter.least, distribution.bounds[0])
+    if distribution.mass_above(lower) < 1e-12:
+        raise ValueError(f"{key} is over {lower:g}, where its prior {given} has next to no mass.")
+    description = f"{key} {given}" + f", cut off below {lower:g}" * (lower > distribution.bounds[0])
+    if given.autoscale:
+        description += f": a scale of {distribution.scale:.3g}"
+    return ScalePrior(
+        distribution, description, lower, 1 if is_on_scale else parameter.power, start
+    )
 
 
 def _default(parameter: Parameter, mean: float, start: float | None = None) -> ScalePrior:
-    description = f"{parameter.scale} exponential, mean {mean:.4g} (default)"
-    return ScalePrior("exponential", mean, description, start=start, is_default=True)
+    # A constant response has no spread, which is reported once the priors are known.
+    distribution = parameter.default or Distribution("exponential", "positive", (1.0,), 0.0, mean)
+    text = f"exponential, mean {mean:.4g}"
+    if parameter.default:
+        text = f"{distribution}, cut off below {parameter.least:g}"
+    description = f"{parameter.scale} {text} (default)"
+    return ScalePrior(distribution, description, parameter.least, 1, start, is_default=True)
 
 
 def _read(parameter: Parameter, override: Any, default_mean: float) -> ScalePrior:
@@ -149,12 +206,14 @@ def _read(parameter: Parameter, override: Any, default_mean: float) -> ScalePrio
                 f"and {upper:g}."
             )
         description = f"{name} uniform from {lower:g} to {upper:g}"
-        return ScalePrior(shape, upper, description, lower, power, start)
+        return ScalePrior(uniform(lower, upper), description, lower, power, start)
     tail = numbers.get(other_key, _DEFAULT_TAIL_PROBABILITY)
     if not 0 < tail < 1:
         raise ValueError(f"{other_key} must be between 0 and 1, not {tail:g}.")
-    size = (
-        -upper / math.log(tail) if shape == "exponential" else upper * math.tan(math.pi * tail / 2)
+    if shape == "exponential":
+        title, distribution = shape, exponential(-upper / math.log(tail))
+    else:
+        title, distribution = "half-Cauchy", cauchy(0, upper * math.tan(math.pi * tail / 2))
+    return ScalePrior(
+        distribution, f"{name} {title}, P({name} > {upper:g}) = {tail:g}", start=start
     )
-    title = "exponential" if shape == "exponential" else "half-Cauchy"
-    return ScalePrior(shape, size, f"{name} {title}, P({name} > {upper:g}) = {tail:g}", start=start)

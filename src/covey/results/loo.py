@@ -30,25 +30,28 @@ class Loo:
     ['elpd', 'p_loo', 'pareto_k']
     """
 
-    #: Each row's `elpd`, `p_loo` and `pareto_k`, on the index of the rows used.
+    #: Each row's `elpd`, `p_loo` and `pareto_k`, on the index of the rows used. In a weighted fit
+    #: these are of one unit, and the totals multiply them by a further column, `weight`.
     pointwise: pd.DataFrame
     #: The highest Pareto k of a reliable row: 0.7, or less for few draws.
     highest_k: float = 0.7
+    #: Whether any weights are a survey's, and not frequencies.
+    is_survey: bool = False
 
     @property
     def elpd(self) -> float:
         """The expected log predictive density; higher is better."""
-        return float(self.pointwise["elpd"].sum(skipna=False))
+        return self._total(self.pointwise["elpd"].to_numpy())
 
     @property
     def se(self) -> float:
         """The standard error of `elpd`, from its spread over the rows."""
-        return _standard_error(self.pointwise["elpd"].to_numpy())
+        return self._standard_error(self.pointwise["elpd"].to_numpy())
 
     @property
     def p_loo(self) -> float:
         """The effective number of parameters."""
-        return float(self.pointwise["p_loo"].sum(skipna=False))
+        return self._total(self.pointwise["p_loo"].to_numpy())
 
     @property
     def pareto_k(self) -> pd.Series:
@@ -71,9 +74,25 @@ class Loo:
             f"{self.pareto_k.fillna(np.inf).idxmax()}."
         )
 
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.asarray(self.pointwise.get("weight", np.ones(len(self.pointwise))))
+
+    def _total(self, values: np.ndarray) -> float:
+        return float(self._weights @ values)
+
+    def _standard_error(self, values: np.ndarray) -> float:
+        """Of the total. A sampled row is one unit, whatever its weight."""
+        weights = self._weights
+        squares = np.square(values - self._total(values) / weights.sum())
+        count = len(weights) if self.is_survey else weights.sum()
+        variance = self._total(squares * weights if self.is_survey else squares)
+        return float(np.sqrt(variance * count / max(count - 1, 1)))
+
     def __repr__(self) -> str:
+        count = len(self.pointwise) if self.is_survey else self._weights.sum()
         return (
-            f"Leave-one-out over {len(self.pointwise):,} rows: elpd {self.elpd:,.1f} "
+            f"Leave-one-out over {count:,.0f} rows: elpd {self.elpd:,.1f} "
             f"(se {self.se:,.1f}), p_loo {self.p_loo:,.1f}\n{self.verdict}"
         )
 
@@ -94,7 +113,12 @@ def leave_one_out(
         )
     values = np.column_stack([found[:, :, :2].mean(axis=0), found[:, :, 2].max(axis=0)])
     by_row = pd.DataFrame(values, posterior.index, ["elpd", "p_loo", "pareto_k"])
-    return Loo(by_row, highest_k(fewest))
+    if (weights := posterior.model.outcome.weights) is not None:
+        # Imputed tables may weight a row differently.
+        shares = weights.reshape(len(tables), -1, 1)
+        by_row.iloc[:, :2] = (shares * found[:, :, :2]).sum(axis=0) / shares.sum(axis=0)
+        by_row["weight"] = shares.mean(axis=0)[:, 0]
+    return Loo(by_row, highest_k(fewest), posterior.model.is_survey)
 
 
 def pointwise(
@@ -103,16 +127,15 @@ def pointwise(
     """`log_density` takes the place of the family's."""
     chosen, outcome, efficiency = table.usual_draws, table.model.outcome, table.efficiency
     rows, extras, density = table.fitted_rows, table.extras(chosen), log_density or log_likelihoods
-    eta = table.predictor(rows, chosen)
+    # One unit of a frequency is left out, but the whole of a sampled row.
+    eta, powers = table.predictor(rows, chosen), outcome.weights if table.model.is_survey else None
 
     def of_block(block: Positions) -> np.ndarray:
-        return smoothed(density(outcome[block], eta(block), *extras), efficiency)
+        own = None if powers is None else powers[block]
+        return smoothed(density(outcome[block], eta(block), *extras), efficiency, own)
 
-    return table.by_row(rows, of_block, (outcome.y, outcome.trials), "Leaving rows out", workers)
-
-
-def _standard_error(values: np.ndarray) -> float:
-    return float(np.sqrt(len(values) * values.var(ddof=min(1, len(values) - 1))))
+    keys = outcome.y, outcome.trials, powers
+    return table.by_row(rows, of_block, keys, "Leaving rows out", workers)
 
 
 def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
@@ -157,7 +180,7 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     ranked, rows = sorted(found, key=lambda name: -np.fmax(found[name].elpd, -np.inf)), {}
     for name in ranked:
         loo, gaps = found[name], elpds[name] - elpds[ranked[0]]
-        differences = gaps.sum(), _standard_error(gaps)
+        differences = found[first]._total(gaps), found[first]._standard_error(gaps)
         rows[name] = loo.elpd, loo.se, *differences, loo.p_loo, loo.n_unreliable
     columns = ["elpd", "se", "elpd_diff", "diff_se", "p_loo", "n_unreliable"]
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns)
@@ -182,6 +205,9 @@ def _matching_rows(one: Any, other: Any) -> np.ndarray:
     trials = [outcome.trials_or_ones for outcome in outcomes]
     if not (np.array_equal(outcomes[0].y, outcomes[1].y) and np.array_equal(trials[0], trials[1])):
         raise ValueError("their responses differ, in their values, their order or their transform")
+    weights = [outcome.weighted(np.ones(one.n_rows)) for outcome in outcomes]
+    if one._model.is_survey != other._model.is_survey or not np.allclose(weights[0], weights[1]):
+        raise ValueError("their rows have different weights")
     if one.family.is_discrete != other.family.is_discrete:
         raise ValueError("one gives probabilities of counts, and the other densities")
     return order

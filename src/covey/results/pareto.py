@@ -20,12 +20,19 @@ def highest_k(draws: int) -> float:
     return min(1 - 1 / math.log10(draws), 0.7)
 
 
-def smoothed(log_likelihood: np.ndarray, efficiency: float) -> np.ndarray:
-    """Each row's elpd, p_loo and Pareto k, from draws by rows."""
+def smoothed(
+    log_likelihood: np.ndarray, efficiency: float, powers: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's elpd, p_loo and Pareto k, from draws by rows.
+
+    The posterior may have had each row's likelihood to one of these `powers`.
+    """
     draws = len(log_likelihood)
     size = math.ceil(min(draws / 5, 3 * math.sqrt(draws / efficiency)))
     # The least likely draws have the largest weights. They come first, and then the cutoff.
     values = np.require(log_likelihood.T, float, ["C", "W"])
+    if powers is not None:
+        plain, values = values, values * powers[:, None]
     tail, cutoff = np.split(lowest(values, size + 1, moments(values)), [size], axis=1)
     least = tail[:, :1]
     log_weights, shapes = least - tail, np.zeros(len(values))
@@ -33,9 +40,14 @@ def smoothed(log_likelihood: np.ndarray, efficiency: float) -> np.ndarray:
         log_weights[rows], shapes[rows] = _fitted(log_weights[rows], (least - cutoff)[rows])
     rest, count, likelihood = weight_sums(values, least[:, 0], cutoff[:, 0])
     rest += (draws - size - count) * np.exp(least - cutoff)[:, 0]
-    # Outside the tail, each weight times its likelihood is the same.
-    products = np.logaddexp(_log_sum(log_weights + tail - least), math.log(draws - size))
-    elpd = least[:, 0] + products - np.logaddexp(_log_sum(log_weights), np.log(rest))
+    if powers is None:  # Outside the tail, each weight times its likelihood is the same.
+        outside = least[:, 0] + math.log(draws - size)
+    else:
+        others, tail = np.partition(plain, size, axis=1)[:, size:], tail / powers[:, None]
+        outside = least[:, 0] + _log_sum((1 - powers[:, None]) * others)
+        likelihood = _log_sum(plain)
+    products = np.logaddexp(_log_sum(log_weights + tail), outside)
+    elpd = products - np.logaddexp(_log_sum(log_weights), np.log(rest))
     elpd[np.isnan(likelihood)] = np.nan  # The sums above would take a NaN for a tie.
     shapes[~np.isfinite(elpd)] = np.inf
     return np.column_stack([elpd, likelihood - math.log(draws) - elpd, shapes])

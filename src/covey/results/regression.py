@@ -11,7 +11,7 @@ import pandas as pd
 from covey.errors import LooWarning, listed, warn
 from covey.families.base import Outcome
 from covey.families.registry import FAMILIES
-from covey.formula.design import design_from
+from covey.formula.design import design_from, other_columns
 from covey.formula.evaluation import Evaluator
 from covey.formula.parsing import parse
 from covey.formula.safety import check_safe
@@ -146,9 +146,11 @@ class RegressionFit(Fit[State]):
         >>> fit.loo().n_unreliable
         0
         """
+        if self._specification.prior_only:
+            raise ValueError("loo() judges a posterior, but this fit has prior_only=True.")
         if self._loo.n_unreliable:
             warn(self._loo.verdict, LooWarning)
-        return Loo(self._loo.pointwise.copy(), self._loo.highest_k)
+        return replace(self._loo, pointwise=self._loo.pointwise.copy())
 
     def _own_terms(self, model: Regression, record: Record[State]) -> list[Term]:
         """For one table, what the model adds to the formula's coefficients."""
@@ -165,7 +167,9 @@ class RegressionFit(Fit[State]):
     def _model(self) -> Regression:
         """A loaded fit evaluates its formula here, when it is first needed."""
         given = self._specification
-        formula = parse(self.formula, given.known_columns, given.extra_columns)
+        formula = parse(
+            self.formula, given.known_columns, other_columns(given.extra_columns, given.weighting)
+        )
         if not self._trusted:
             check_safe(formula)
         with working(self._runtime.threads) as workers:
@@ -173,8 +177,8 @@ class RegressionFit(Fit[State]):
             design = design_from(formula, evaluate, workers, given.extra_columns)
         if design.names != self._coefficient_names:
             raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
-        outcome = self.family.outcome(design.response, design.offset)
-        return Regression(replace(design, imputations=self.n_imputations), outcome, given.prior)
+        design = replace(design, imputations=self.n_imputations, weighting=given.weighting)
+        return Regression(design, design.outcome(self.family), given.prior, given.prior_only)
 
     @functools.cached_property
     def _posterior(self) -> Posterior:
@@ -213,15 +217,30 @@ class RegressionFit(Fit[State]):
             rows += f", {self.n_dropped:,} dropped for missing values"
         if given.n_unexposed:
             rows += f", {given.n_unexposed:,} left out for having no exposure and no events"
+        if given.n_weightless:
+            rows += f", {given.n_weightless:,} left out for a weight of 0"
         if self.n_imputations > 1:
             rows += f", in each of {self.n_imputations} imputed tables"
         facts = [("Formula", " ".join(self.formula.split())), ("Rows", rows)]
+        if weighting := given.weighting:
+            facts.append(("Weights", weighting.description(given.columns, self.n_imputations)))
         if given.success:
             facts.append(("Success", given.success))
-        return [*facts, ("Priors", f"coefficients {given.prior.description}")]
+        first, *others = given.prior.description.split("\n")
+        return [*facts, ("Priors", first), *(("", line) for line in others)]
 
     def _remarks(self) -> list[str]:
         remarks, aliased = super()._remarks(), self._specification.aliased
+        if self._specification.prior_only:
+            return [
+                "These draws are from the prior alone, so they say nothing of the data.",
+                *remarks,
+            ]
+        if (weighting := self._specification.weighting) and weighting.is_survey:
+            remarks.append(
+                "This is a pseudo-posterior. It allows for unequal weights, but not for strata or "
+                "clusters, which need terms of their own."
+            )
         if aliased and len(self._coefficient_names) > self.n_rows:
             remarks.append(
                 f"{count(len(aliased), 'coefficient')} more than the data can identify are aliased "

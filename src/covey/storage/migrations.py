@@ -127,4 +127,23 @@ def _added(arrays: Arrays, values: np.ndarray) -> str:
     return name
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
+def _from_5(record: Header, arrays: Arrays) -> None:
+    """It had no weights, only normal priors on coefficients, and three shapes for a scale's."""
+    if given := record["specification"]:
+        given |= {"weighting": None, "n_weightless": 0, "prior_only": False}
+        description = f"coefficients {given['prior']['description']}"
+        given["prior"] |= {"description": description, "shaped": [], "level_row": None}
+    if "scale_priors" in record["state"]:
+        kinds = {"exponential": "positive", "half_cauchy": "t", "uniform": "uniform"}
+        for prior in record["state"]["scale_priors"]:
+            prior["distribution"] = {
+                "text": prior["shape"],
+                "kind": kinds[prior["shape"]],
+                "shapes": [1.0] * (prior["shape"] != "uniform"),
+                "location": prior["lower"],
+                "scale": prior["size"] - prior["lower"],
+                "autoscale": False,
+            }
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}

@@ -7,6 +7,7 @@ import numpy as np
 
 from covey.formula.evaluation import Transforms
 from covey.formula.table import Columns
+from covey.formula.weights import Weighting
 from covey.priors.coefficients import NormalPrior
 from covey.sampling.convergence import Convergence
 
@@ -36,6 +37,9 @@ class Specification:
     undetermined: np.ndarray
     columns: Columns
     transforms: Transforms
+    weighting: Weighting | None
+    n_weightless: int
+    prior_only: bool
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from covey.fixed_effects.scale import Scale
 from covey.formula.design import build_design
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.posterior import ScaledPosterior
-from covey.priors.coefficients import explicit_prior
 from covey.priors.scale import scale_priors
+from covey.priors.vignette import explicit_prior
 from covey.runtime.workers import working
 
 

@@ -16,7 +16,7 @@ from covey.models.kmr.conditional import Conditional
 from covey.models.kmr.grid import build_grid
 from covey.models.kmr.locations import Locations
 from covey.models.kmr.posterior import KmrPosterior
-from covey.priors.coefficients import explicit_prior
+from covey.priors.vignette import explicit_prior
 from covey.runtime.workers import working
 from covey.terms.regression import Regression
 

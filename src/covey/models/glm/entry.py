@@ -8,9 +8,12 @@ from covey.backends.dispatch import check_backend
 from covey.errors import PriorWarning, warn
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.weights import Weighting
 from covey.models.glm.fit import GlmFit
 from covey.models.glm.planning import check_move
 from covey.models.glm.sampler import GlmSampler
+from covey.priors import Distribution
+from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
@@ -26,6 +29,10 @@ def glm_cmcmc(
     saved_iterations: int = 0,
     move: str = "auto",
     backend: str = "auto",
+    weights: str | None = None,
+    survey_weights: str | None = None,
+    prior: Distribution | Mapping[str, Distribution] | None = None,
+    prior_only: bool = False,
     prior_mean: Any = None,
     prior_var: Any = None,
     prior_override: Mapping[str, Any] | None = None,
@@ -63,6 +70,15 @@ def glm_cmcmc(
         "auto", "direct", "thinning", "independence", "hmc" or "random_walk". All are exact.
     backend
         "auto", "cpu" or "cuda". "auto" takes a GPU if one is usable and the work repays it.
+    weights
+        A column of whole frequencies. The fit is that of each row repeated so many times.
+    survey_weights
+        A column of sampling weights, on any scale. See :doc:`/docs/weights`.
+    prior
+        A distribution of `covey.priors` for every slope; or a dict of them, by coefficient, term,
+        "Intercept", "slopes" or the family's parameter. See :doc:`/docs/priors`.
+    prior_only
+        Draw from the prior, so that predictions and plots show what it implies.
     prior_mean, prior_var
         A normal prior on the raw coefficients: a number, a vector, a dict by coefficient name or,
         for `prior_var`, a covariance matrix. By default, a weak prior that is free of units,
@@ -108,8 +124,9 @@ def glm_cmcmc(
     check_move(move, family)
     check_backend(backend)
     sampler = GlmSampler(family, settings, seed, backend, prior_override, move=move)
-    runtime = Runtime(threads, progress)
-    fit = pipeline.fit(GlmFit, sampler, formula, data, prior_mean, prior_var, runtime, verbose)
+    priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
+    weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
+    fit = pipeline.fit(GlmFit, sampler, formula, data, priors, weighting, runtime, verbose)
     for note in fit._record.notes:
         warn(note, PriorWarning)
     return fit

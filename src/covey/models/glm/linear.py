@@ -39,8 +39,8 @@ class LinearPosterior:
     def of(cls, model: Glm, scale: Scale) -> "LinearPosterior":
         qr = model.qr
         spare = model.count - len(qr.pivots)
-        guess = qr.residual / math.sqrt(spare) if spare else 0.0
-        found = cls._about(model, scale, guess or scale.prior.size ** (1 / scale.prior.power))
+        guess = qr.residual / math.sqrt(spare) if spare > 0 else 0.0
+        found = cls._about(model, scale, guess or float(scale.prior.quantile(np.array(0.6))))
         # The basis is accurate only for a sigma within some orders of magnitude of its reference.
         middle = float(scale.prior.scale(found.grid.quantile(np.array(0.5))))
         return found if 1e-2 < middle / found.reference < 1e2 else cls._about(model, scale, middle)

@@ -58,7 +58,7 @@ def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
     if not outcome.family.has_plateau:
         return
     yield search.after_one_step(first, _about_the_response(outcome, leftovers=False))
-    if -2 * first.fit > _POOR_FIT * np.square(outcome.y).sum():
+    if -2 * first.fit > _POOR_FIT * outcome.total(outcome.y**2):
         yield search.after_one_step(first, _about_the_response(outcome, leftovers=True))
     if outcome.family.link_function.has_pole:
         yield search.starting_point(sign=-1.0)
@@ -99,7 +99,7 @@ def _in_coordinates_of(best: Laplace, mode: Laplace) -> _Region:
 
 def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[_Region]:
     """Every mean near zero: the coefficients follow their prior, and sigma absorbs the data."""
-    fit = -0.5 * float(np.square(search.model.original.y).sum())
+    fit = -0.5 * search.model.original.total(search.model.original.y**2)
     axis, axis_sd = scale.grid(lambda value: fit / value**2, tolerance=0.03).centre_and_spread()
     if _scale_terms(scale, fit, axis, axis_sd) < best_mass - NEGLIGIBLE:
         return []

@@ -9,8 +9,8 @@ import numpy as np
 from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import Collapsed, collapsed, on_link_scale
 from covey.fixed_effects.default_prior import under_default_prior
-from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
+from covey.fixed_effects.stated_prior import coefficient_prior, link_unit
 from covey.formula.design import Design
 from covey.linalg.qr import QR
 from covey.models.glm.conflict import prior_conflicts
@@ -19,6 +19,7 @@ from covey.models.glm.planning import likelihood_for, plan
 from covey.pipeline import Sampler, extension_settings, recorded, run_on
 from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import ScalePrior, scale_priors
+from covey.priors.stated import StatedPriors
 from covey.runtime.seeds import part_generator
 from covey.runtime.workers import Workers
 from covey.sampling.run import Start, sample
@@ -46,21 +47,23 @@ class GlmSampler(Sampler):
     def __post_init__(self) -> None:
         self._own_names = [parameter.name for parameter in self.family.parameters]
         self.reserved = ["iter", "particle", *self._own_names]
+        self.prior_keys = [parameter.key for parameter in self.family.parameters]
 
     def check_size(self, design: Design) -> None:
         dimension = len(design.names) + len(self._own_names)
         self.settings.check_size(dimension, self.move, design.imputations)
 
     def prior(
-        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: StatedPriors, workers: Workers
     ) -> NormalPrior:
         """Keeps the model, and its mode if settling the prior has found it."""
         priors = _scale_priors(data.original, design.response.label, data.qr, given, self.override)
-        self._settled: tuple[Glm, Laplace | None] = (
-            under_default_prior(design, data, priors, workers)
-            if given is None
-            else (Glm.of(data, given, priors), None)
-        )
+        default, mode = None, None
+        if given.needs_default:
+            model, mode = under_default_prior(design, data, priors, workers)
+            default = model.prior
+        prior = coefficient_prior(design, data.original, given, default)
+        self._settled = Glm.of(data, prior, priors), mode if prior is default else None
         return self._settled[0].prior
 
     def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
@@ -102,14 +105,15 @@ def _glm_of(table: Regression, priors: Sequence[ScalePrior], workers: Workers) -
 
 
 def _scale_priors(
-    outcome: Outcome, label: str, qr: QR, given: NormalPrior | None, override: Any
+    outcome: Outcome, label: str, qr: QR, given: StatedPriors, override: Any
 ) -> list[ScalePrior]:
-    family, spare = outcome.family, len(outcome.y) - len(qr.pivots)
-    priors = scale_priors(family.name, family.parameters, override, family.typical_scales(outcome))
+    family, spare = outcome.family, outcome.total() - len(qr.pivots)
+    means, unit = family.typical_scales(outcome), link_unit(outcome)
+    priors = scale_priors(family.name, family.parameters, override, means, given.others, unit)
     if not family.dispersion:
         return priors
     (prior,), stem = priors, family.parameters[0].scale.lower()
-    if (given is None or prior.is_default) and np.ptp(outcome.y) == 0:
+    if (given.needs_default or prior.is_default) and np.ptp(outcome.y) == 0:
         raise ValueError(f"The response {label} is constant, so it has no spread to estimate.")
     if prior.lower == 0 and on_link_scale(outcome) is not None and qr.fits_exactly:
         raise ValueError(
@@ -118,7 +122,7 @@ def _scale_priors(
             f"floor with prior_override={{'{stem}_prior': 'uniform_{stem}', '{stem}_lower': ..., "
             f"'{stem}_upper': ...}}."
         )
-    if family.is_linear and prior.is_default and spare and qr.residual > prior.size * spare**0.5:
+    if family.is_linear and prior.is_default and spare > 0 and qr.residual > means[0] * spare**0.5:
         # Without an intercept, or with an offset, sigma can be far above the response's own sd.
         return scale_priors(family.name, family.parameters, override, [qr.residual / spare**0.5])
     return priors

@@ -9,11 +9,14 @@ from covey import pipeline
 from covey.errors import check_choice, check_count
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.weights import Weighting
 from covey.gp.rank import checked_rank
 from covey.models.kmr import coordinates
 from covey.models.kmr.fit import KmrFit
 from covey.models.kmr.model import kernel_fields
 from covey.models.kmr.sampler import KmrSampler
+from covey.priors import Distribution
+from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
@@ -27,6 +30,10 @@ def kmr(
     nugget: bool | str = "auto",
     z_kind: str = "auto",
     rank: int | str | None = None,
+    weights: str | None = None,
+    survey_weights: str | None = None,
+    prior: Distribution | Mapping[str, Distribution] | None = None,
+    prior_only: bool = False,
     prior_mean: Any = None,
     prior_var: Any = None,
     prior_override: Mapping[str, Any] | None = None,
@@ -60,6 +67,8 @@ def kmr(
     prior_override
         Any of `sigma2_h_shape` (2), `sigma2_h_scale` (1), `phi_lower`, `phi_upper` and
         `nugget_sd_mean` (0.5).
+    weights, survey_weights, prior, prior_only
+        As for `glm_cmcmc`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`. h must reach `ess` too, at each row or knot.
 
@@ -83,5 +92,6 @@ def kmr(
     if not isinstance(nugget, bool | np.bool_) and nugget != "auto":
         raise ValueError(f"nugget must be True, False or 'auto', not {nugget!r}.")
     sampler = KmrSampler(family, settings, seed, Z, z_kind, nugget, checked_rank(rank), fields)
-    runtime = Runtime(threads, progress)
-    return pipeline.fit(KmrFit, sampler, formula, data, prior_mean, prior_var, runtime, verbose)
+    priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
+    weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
+    return pipeline.fit(KmrFit, sampler, formula, data, priors, weighting, runtime, verbose)

@@ -8,11 +8,14 @@ from covey import pipeline
 from covey.errors import check_count
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.weights import Weighting
 from covey.gp.rank import checked_rank
 from covey.models.mixture.fit import MixtureFit
 from covey.models.mixture.inputs import Mixture, exposure_names
 from covey.models.mixture.priors import mixture_prior, selection_groups
 from covey.models.mixture.sampler import MixtureSampler
+from covey.priors import Distribution
+from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
@@ -33,6 +36,10 @@ def kmr_mixture(
     chains: int = 4,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    weights: str | None = None,
+    survey_weights: str | None = None,
+    prior: Distribution | Mapping[str, Distribution] | None = None,
+    prior_only: bool = False,
     prior_mean: Any = None,
     prior_var: Any = None,
     prior_override: Mapping[str, Any] | None = None,
@@ -73,6 +80,8 @@ def kmr_mixture(
         A file to save the run in as it goes. The same call resumes from it.
     prior_override
         Settings of the priors on r, lambda, sigma2 and inclusion; see :doc:`/docs/mixture-model`.
+    weights, survey_weights, prior, prior_only
+        As for `glm_cmcmc`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`.
 
@@ -96,12 +105,13 @@ def kmr_mixture(
     settings = Settings(check_count("ess", ess), k=(chains := check_count("chains", chains, 2)))
     _check_options(id, chains, executor)
     rank, members = checked_rank(rank), selection_groups(exposures, varsel, groups)
-    prior = mixture_prior(prior_override, exposures, family.is_linear, bool(id), bool(members))
+    own_prior = mixture_prior(prior_override, exposures, family.is_linear, bool(id), bool(members))
     names = None if groups is None else [str(name) for name in groups]
-    mixture = Mixture(exposures, id, members, names, bool(standardize), prior)
+    mixture = Mixture(exposures, id, members, names, bool(standardize), own_prior)
     sampler = MixtureSampler(family, settings, seed, mixture, rank, executor, checkpoint)
-    runtime = Runtime(threads, progress)
-    return pipeline.fit(MixtureFit, sampler, formula, data, prior_mean, prior_var, runtime, verbose)
+    priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
+    weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
+    return pipeline.fit(MixtureFit, sampler, formula, data, priors, weighting, runtime, verbose)
 
 
 def _check_options(id: Any, chains: int, executor: Any) -> None:

@@ -18,6 +18,7 @@ from covey.models.mixture.model import Units
 from covey.models.mixture.running import run_chains
 from covey.pipeline import Sampler
 from covey.priors.coefficients import NormalPrior
+from covey.priors.stated import StatedPriors
 from covey.runtime.workers import Workers
 from covey.sampling.settings import checked_seed
 from covey.storage.record import Record
@@ -65,10 +66,10 @@ class MixtureSampler(Sampler):
             raise ValueError(f"kmr_mixture takes {limit}, not {width:,}.")
         self.settings.check_size(width + (MOST_RANK if rank else latents), "auto")
         for part in design.parts():
-            check_inputs(part, self.family.outcome(part.response, part.offset), self.mixture)
+            check_inputs(part, part.outcome(self.family), self.mixture)
 
     def prior(
-        self, design: Design, data: Collapsed, given: NormalPrior | None, workers: Workers
+        self, design: Design, data: Collapsed, given: StatedPriors, workers: Workers
     ) -> NormalPrior:
         """A resumed run keeps the one that it began with. The units are set from all tables too."""
         points, scales, spread = exposure_matrix(design.columns, self.mixture.exposures), None, 1.0
@@ -77,7 +78,7 @@ class MixtureSampler(Sampler):
             outcome = data.original
             spread = float(np.std(outcome.y - outcome.shift)) if self.family.is_linear else 1.0
         scales = np.ones(points.shape[1]) if scales is None else scales
-        widens = given is None and self.family.augmentation
+        widens = given.is_default and self.family.augmentation
         self._units = Units(scales, spread, (points / scales).var(axis=0) if widens else scales[:0])
         prior = super().prior(design, data, given, workers)
         if self.checkpoint_path is None:
