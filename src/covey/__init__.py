@@ -12,11 +12,15 @@ from covey.errors import (
     PriorWarning,
 )
 from covey.families.base import Family
+from covey.families.beta import beta
+from covey.families.beta_binomial import beta_binomial
 from covey.families.binomial import binomial
 from covey.families.gamma import gamma
 from covey.families.gaussian import gaussian
 from covey.families.negative_binomial import negative_binomial
+from covey.families.ordinal import ordinal
 from covey.families.poisson import poisson
+from covey.families.student_t import student_t
 from covey.loading import load
 from covey.models.custom.entry import cmcmc, inca
 from covey.models.custom.fit import CustomFit
@@ -43,6 +47,8 @@ __all__ = [
     "MixtureFit",
     "NotEstimableWarning",
     "PriorWarning",
+    "beta",
+    "beta_binomial",
     "binomial",
     "cmcmc",
     "coclustering",
@@ -56,6 +62,8 @@ __all__ = [
     "kmr_mixture",
     "load",
     "negative_binomial",
+    "ordinal",
     "poisson",
     "priors",
+    "student_t",
 ]

@@ -109,7 +109,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {listed(choices)}, not {value!r}.")
+        raise ValueError(f"{name} must be one of {listed(choices, 20)}, not {value!r}.")
     return value
 
 

@@ -80,17 +80,29 @@ def fit(
         )
         sampler.check_size(design)
         outcome = design.outcome(family)
-        given = StatedPriors.of(priors, design.names, design.terms, sampler.prior_keys)
+        given = StatedPriors.of(
+            priors, design.names, design.terms, sampler.prior_keys, family.has_cuts
+        )
 
         def specified() -> Specification:
             merged = collapsed(design, outcome, workers)
             prior = sampler.prior(design, merged, given, workers)
-            return _specification(design, family, merged.qr, prior, bool(priors.is_alone))
+            return _specification(design, family, merged.qr, prior, given.is_alone)
 
         specification = workers.interruptibly(len(design.names), specified)
         model = Regression(design, outcome, specification.prior, specification.prior_only)
         record = pooled(sampler.sample(model.parts(), workers), specification)
     return kind(record, runtime, model=model)._with_warning(sampler.settings.it, sampler.move)
+
+
+def coefficient_names(design: Design, family: Family) -> list[str]:
+    """Those that the draws have. An ordinal model codes its factors as if it had an intercept."""
+    if family.has_cuts and not design.has_intercept:
+        raise ValueError(
+            f"The {family.name} family's cuts take the intercept's place, so the formula must not "
+            "remove it. Leave out its '0 +' or '- 1'."
+        )
+    return design.names[family.has_cuts :]
 
 
 def _specification(
@@ -110,7 +122,7 @@ def _specification(
         link=family.link,
         response=design.response.label,
         success=design.response.success if family.counts_successes else None,
-        coefficients=width,
+        coefficients=len(coefficient_names(design, family)),
         n_dropped=design.rows_dropped,
         n_unexposed=design.rows_unexposed,
         prior=prior,

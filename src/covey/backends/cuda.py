@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from covey.backends.batched import BatchedLikelihood
-from covey.compiled.rows import PackedRows, RowLikelihood
+from covey.compiled.rows import PackedRows
 from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import slices
 
@@ -41,17 +41,28 @@ def usable_cupy() -> Any:
     return cupy
 
 
-def source_for(row: RowLikelihood, width: int) -> str:
+def is_fused(rows: PackedRows, width: int) -> bool:
+    """Registers cannot be indexed by the data."""
+    return width <= MOST_FUSED_WIDTH and not rows.likelihood.is_indexed
+
+
+def source_for(rows: PackedRows, width: int) -> str:
     """The kernels, with the family's own source in its place."""
+    row = rows.likelihood
     extras = "".join(f", extras[{number}]" for number in range(row.extras))
     definitions = (
         f"#define ROW(eta, first, second, extras) {row.name}(eta, first, second{extras})\n"
-        f"#define EXTRAS {row.extras}\n#define WIDTH {width if width <= MOST_FUSED_WIDTH else 1}\n"
+        f"#define EXTRAS {row.extras}\n#define ALL_EXTRAS {rows.extras}\n"
+        f"#define WIDTH {width if is_fused(rows, width) else 1}\n"
     )
-    kernels = Path(__file__).with_name("glm.cu").read_text("utf-8")
-    return definitions + kernels.replace(
-        "// FAMILY", row.file.with_suffix(".cu").read_text("utf-8")
+    here = Path(__file__)
+    files = (
+        here.with_name("glm.cu"),
+        here.with_name("gamma_functions.cu"),
+        row.file.with_suffix(".cu"),
     )
+    kernels, *family = (file.read_text("utf-8") for file in files)
+    return definitions + kernels.replace("// FAMILY", "\n".join(family))
 
 
 class CudaLikelihood(BatchedLikelihood):
@@ -70,7 +81,8 @@ class CudaLikelihood(BatchedLikelihood):
             self._design[block] = cupy.asarray(design[block].toarray())
         weights = np.ones(len(design)) if rows.weights is None else rows.weights
         self._response = cupy.asarray(np.column_stack([*rows.of_block(slice(None))[:3], weights]))
-        self._module = cupy.RawModule(code=source_for(rows.likelihood, design.shape[1]))
+        self._module = cupy.RawModule(code=source_for(rows, design.width))
+        self._is_fused = is_fused(rows, design.width)
         self.cost = float(len(design) * (design.width + 12))
 
     def _evaluate(
@@ -78,7 +90,7 @@ class CudaLikelihood(BatchedLikelihood):
     ) -> tuple[np.ndarray, np.ndarray]:
         cupy, (count, width) = self._cupy, coefficients.shape
         values, gradients = np.empty(count), np.empty((count, width))
-        run = self._fused if self._design.shape[1] <= MOST_FUSED_WIDTH else self._by_products
+        run = self._fused if self._is_fused else self._by_products
         for part in slices(count, _PARTICLES_PER_LAUNCH):
             found, slopes = run(
                 cupy.asarray(np.ascontiguousarray(coefficients[part].T)), with_gradient
@@ -103,7 +115,9 @@ class CudaLikelihood(BatchedLikelihood):
         width = self._design.shape[1]
         # With no extras, a row that is never read stands in, so that no array is empty.
         extras = coefficients[min(width, len(coefficients) - 1) :]
-        for block in slices(len(self._design), _PREDICTORS_PER_PRODUCT // particles):
+        # Each chunk of rows has slopes of its own for every extra.
+        size = _PREDICTORS_PER_PRODUCT // particles // (1 + len(extras) // _LEAST_CHUNK_ROWS)
+        for block in slices(len(self._design), size):
             eta = self._cupy.ascontiguousarray(self._design[block] @ coefficients[:width])
             grid, sizes = _launch_shape(len(eta), particles)
             partial = self._cupy.empty((grid[0], particles))

@@ -46,11 +46,11 @@ def check_backend(backend: str) -> None:
 
 def cpu_likelihood(design: DesignMatrix, rows: PackedRows, workers: Workers) -> Likelihood:
     if design.is_dense and design.width >= LEAST_WIDTH:
-        return _whole(WideLikelihood(design.dense, rows, workers), rows)
-    return _whole(CpuLikelihood(design, rows, workers), rows)
+        return with_normaliser(WideLikelihood(design.dense, rows, workers), rows)
+    return with_normaliser(CpuLikelihood(design, rows, workers), rows)
 
 
-def _whole(of_rows: Likelihood, rows: PackedRows) -> Likelihood:
+def with_normaliser(of_rows: Likelihood, rows: PackedRows) -> Likelihood:
     return of_rows if rows.normaliser is None else _Normalised(of_rows, rows.normaliser)
 
 
@@ -60,7 +60,7 @@ class _Normalised:
     def __init__(self, of_rows: Likelihood, normaliser: PackedRows) -> None:
         nothing = DesignMatrix.of(np.zeros((len(normaliser.shift), 0)))
         self._of_rows, self._rest = of_rows, CpuLikelihood(nothing, normaliser, Workers())
-        self._extras = slice(-normaliser.likelihood.extras, None)
+        self._extras = slice(-normaliser.extras, None)
         self.name, self.cost = of_rows.name, of_rows.cost + self._rest.cost
 
     def values(self, coefficients: np.ndarray) -> np.ndarray:
@@ -111,10 +111,10 @@ def _explained() -> Iterator[None]:
 def _on_gpu(design: DesignMatrix, rows: PackedRows, on_cpu: Likelihood) -> Likelihood:
     """Checked by one batch on both, at coefficients that keep the linear predictor moderate."""
     sizes = design.largest() * design.width
-    sizes = np.append(sizes, np.ones(rows.likelihood.extras))
+    sizes = np.append(sizes, np.ones(rows.extras))
     trial = np.random.default_rng(0).uniform(0.1, 1, (16, len(sizes))) / np.where(sizes, sizes, 1)
     try:
-        on_gpu = _whole(CudaLikelihood(design, rows), rows)
+        on_gpu = with_normaliser(CudaLikelihood(design, rows), rows)
         found = on_gpu.values(trial), *on_gpu.values_and_gradients(trial)
     except NoGpuError:
         raise

@@ -80,15 +80,18 @@ extern "C" __global__ void from_predictors(
 ) {
     long long particle = (long long)blockIdx.y * blockDim.x + threadIdx.x, chunk = blockIdx.x;
     if (particle >= particles) return;
-    double own[EXTRAS + 1], gradient[EXTRAS + 1] = {}, total = 0;
-    for (int extra = 0; extra < EXTRAS; extra++) own[extra] = extras[extra * particles + particle];
+    double own[ALL_EXTRAS + 1], gradient[ALL_EXTRAS + 1] = {}, total = 0;
+    for (int extra = 0; extra < ALL_EXTRAS; extra++) own[extra] = extras[extra * particles + particle];
     for (long long at = chunk * chunk_rows; at < rows && at < (chunk + 1) * chunk_rows; at++) {
-        Row row = weighted_row(eta[at * particles + particle] + response[at].shift, response[at], own);
+        // Where a row takes only some of the extras, its first number says which.
+        int begin = ALL_EXTRAS > EXTRAS ? ALL_EXTRAS + (int)response[at].first : 0;
+        double predictor = eta[at * particles + particle] + response[at].shift;
+        Row row = weighted_row(predictor, response[at], own + begin);
         total += row.value;
         eta[at * particles + particle] = row.slope;
-        for (int extra = 0; extra < EXTRAS; extra++) gradient[extra] += row.extra_slopes[extra];
+        for (int extra = 0; extra < EXTRAS; extra++) gradient[begin + extra] += row.extra_slopes[extra];
     }
-    for (int extra = 0; extra < EXTRAS; extra++)
-        extra_slopes[(chunk * EXTRAS + extra) * particles + particle] = gradient[extra];
+    for (int extra = 0; extra < ALL_EXTRAS; extra++)
+        extra_slopes[(chunk * ALL_EXTRAS + extra) * particles + particle] = gradient[extra];
     values[chunk * particles + particle] = total;
 }

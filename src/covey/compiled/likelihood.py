@@ -94,21 +94,28 @@ def tile_sum(
     factor_sign: float,
     with_gradient: bool,
     weighted: bool,
+    count: int,
+    is_indexed: bool,
     response: Any,
     top: int,
     rows: int,
     eta: Any,
-    extras: Any,
-    extra_slopes: Any,
+    given: Any,
 ) -> Any:
     """The log likelihood of some rows from the `top`.
 
     `eta` is an array, where their predictors start in it, and their stride; they are overwritten
-    with their slopes. `extra_slopes` is laid out likewise, and is added to.
+    with their slopes. `given` has the extras, an array that their slopes are added to, where both
+    end, and their stride.
     """
     (shift, first, second, weights), (tile, start, stride) = response, eta
-    total, product = fill(0.0), fill(1.0)
+    all_extras, extra_slopes, end, between = given
+    total, product, begin = fill(0.0), fill(1.0), end - count * between
+    extras = load_several(all_extras, begin, between, count)
     for row in range(top, top + rows):
+        if is_indexed:
+            begin = end + int(first[row]) * between
+            extras = load_several(all_extras, begin, between, count)
         place = start + (row - top) * stride
         own, weight = load(tile, place) + load_one(shift, row), fill(1.0)
         found = row_likelihood(own, load_one(first, row), load_one(second, row), *extras)
@@ -122,8 +129,8 @@ def tile_sum(
         if with_gradient:
             store(tile, place, weight * found[2])
             for extra in range(len(found) - 3):
-                slopes, at = extra_slopes[0], extra_slopes[1] + extra * extra_slopes[2]
-                store(slopes, at, load(slopes, at) + weight * found[3 + extra])
+                at = begin + extra * between
+                store(extra_slopes, at, load(extra_slopes, at) + weight * found[3 + extra])
     return total + factor_sign * maths.log(product) if factor_sign else total
 
 
@@ -135,7 +142,7 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, weighted: bool) ->
     of blocks of WIDTH particles (blocks, any * WIDTH), which end with any extras. It
     adds to `totals` (blocks, WIDTH) and, if asked for, their `gradients`.
     """
-    function, sign, count = kind.function, kind.factor_sign, kind.extras
+    function, sign, count, indexed = kind.function, kind.factor_sign, kind.extras, kind.is_indexed
 
     def loop(
         design: tuple[np.ndarray, ...],
@@ -146,27 +153,26 @@ def likelihood_loop(kind: RowLikelihood, with_gradient: bool, weighted: bool) ->
         tile: np.ndarray,
     ) -> None:
         (dense, codes, values), size = design, coefficients.shape[1]
-        width, first_extra = dense.shape[1], size - count * WIDTH
+        width = dense.shape[1]
         for top in range(0, len(dense), TILE_ROWS):
             rows = min(TILE_ROWS, len(dense) - top)
             for block in range(len(coefficients)):
                 for row in range(rows):
                     store(tile, row * WIDTH, fill(0.0))
                 add_predictors(design, top, rows, coefficients[block], tile)
-                extras = load_several(coefficients, block * size + first_extra, WIDTH, count)
-                extra_slopes = gradients, block * size + first_extra, WIDTH
-                eta = tile, 0, WIDTH
+                eta, given = (tile, 0, WIDTH), (coefficients, gradients, (block + 1) * size, WIDTH)
                 total = tile_sum(
                     function,
                     sign,
                     with_gradient,
                     weighted,
+                    count,
+                    indexed,
                     response,
                     top,
                     rows,
                     eta,
-                    extras,
-                    extra_slopes,
+                    given,
                 )
                 store(totals, block * WIDTH, load(totals, block * WIDTH) + total)
                 if with_gradient:

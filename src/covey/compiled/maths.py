@@ -1,4 +1,4 @@
-"""exp, log, the normal tail and log Gamma on vectors, to a relative error near 1e-14.
+"""exp, log and the normal tail on vectors, to a relative error near 1e-14.
 
 Each polynomial is the Chebyshev interpolant of the function and range named above it.
 """
@@ -12,8 +12,6 @@ _LOG_2 = math.log(2)
 # Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023
 _TWO_TO_52_BITS = 0x4330000000000000
-# Stirling's series has the accuracy of the rest from here up.
-STIRLING_SHIFT = 8
 # exp saturates here, a little inside the range of float64.
 EXP_LIMIT = 708.0
 
@@ -46,10 +44,6 @@ _tail_ratio = polynomial([
     0.013823727745090606, 0.03300407323382147, 0.06270663133408723,
     0.09906112319399875, 0.13307650057801368, 0.15383860995001258,
 ])
-# Stirling's series for log Gamma and digamma, in 1 / x^2. These are Bernoulli's numbers over
-# 2 k (2 k - 1), and over 2 k.
-_stirling_series = polynomial([-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
-_digamma_series = polynomial([-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12])
 # fmt: on
 
 
@@ -82,7 +76,13 @@ def expm1(x: Vector) -> Vector:
 @inlined
 def log1p(x: Vector) -> Vector:
     """For -1/2 <= x <= 1."""
-    ratio = x / (2.0 + x)
+    return log1p_of_ratio(x, 1.0)
+
+
+@inlined
+def log1p_of_ratio(top: Vector, bottom: Vector) -> Vector:
+    """With one division in all."""
+    ratio = top / (2.0 * bottom + top)
     return ratio * _atanh_ratio(ratio * ratio)
 
 
@@ -94,21 +94,14 @@ def log(x: Vector) -> Vector:
 
 
 @inlined
+def wide_log1p(x: Vector) -> Vector:
+    """For any finite x from 0. The second term is what rounding takes from a small one."""
+    whole = 1.0 + x
+    return log(whole) + if_less(x, 1.0, x - (whole - 1.0), 0.0)
+
+
+@inlined
 def scaled_normal_tail(x: Vector) -> Vector:
     """Phi(x) exp(x^2 / 2) for x <= 0, which stays in range long after Phi(x) underflows."""
     shrunk = 5.0 / (5.0 - x)
     return shrunk * _tail_ratio(2.0 * shrunk - 1.0)
-
-
-@inlined
-def stirling_remainder(x: Vector) -> Vector:
-    """log Gamma(x) - (x - 1/2) log x + x - log(2 pi) / 2, for x >= STIRLING_SHIFT."""
-    inverse = 1.0 / x
-    return inverse * _stirling_series(inverse * inverse)
-
-
-@inlined
-def digamma_remainder(x: Vector) -> Vector:
-    """digamma(x) - log x, for x >= STIRLING_SHIFT."""
-    inverse = 1.0 / x
-    return -0.5 * inverse - inverse * inverse * _digamma_series(inverse * inverse)

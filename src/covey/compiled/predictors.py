@@ -7,7 +7,7 @@ import numpy as np
 from covey.compiled.building import Loop, compile_loop
 from covey.compiled.likelihood import TILE_ROWS, tile_sum
 from covey.compiled.rows import RowLikelihood
-from covey.compiled.simd import WIDTH, load, load_several, store
+from covey.compiled.simd import WIDTH, load, store
 
 
 @functools.cache
@@ -17,7 +17,7 @@ def predictor_loop(kind: RowLikelihood, weighted: bool) -> Loop:
     It adds to `extra_slopes` too, which like `extras` is (any, particles). The number of
     particles is a multiple of WIDTH.
     """
-    function, sign, count = kind.function, kind.factor_sign, kind.extras
+    function, sign, count, indexed = kind.function, kind.factor_sign, kind.extras, kind.is_indexed
 
     def loop(
         eta: np.ndarray,
@@ -30,10 +30,12 @@ def predictor_loop(kind: RowLikelihood, weighted: bool) -> Loop:
         for top in range(0, len(eta), TILE_ROWS):
             rows = min(TILE_ROWS, len(eta) - top)
             for lane in range(0, size, WIDTH):
-                own, tile = load_several(extras, lane, size, count), (eta, top * size + lane, size)
-                slopes = extra_slopes, lane, size
+                tile, given = (
+                    (eta, top * size + lane, size),
+                    (extras, extra_slopes, extras.size + lane, size),
+                )
                 total = tile_sum(
-                    function, sign, True, weighted, response, top, rows, tile, own, slopes
+                    function, sign, True, weighted, count, indexed, response, top, rows, tile, given
                 )
                 store(values, lane, load(values, lane) + total)
 

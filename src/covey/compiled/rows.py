@@ -1,11 +1,12 @@
 """What the fused loops need of a family, on any device: a row's likelihood, and its numbers."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from covey.compiled.simd import Vector
 
@@ -20,11 +21,15 @@ class RowLikelihood:
     multiplied over many rows, so that one log serves them all. `slopes` are its derivatives in
     `eta` and in each of the `extras`, which are the logs of the family's parameters; a family with
     a `Dispersion` has none. The CUDA twin has the same name, in the .cu file beside the function's.
+
+    If it `is_indexed`, there are more extras than a row takes, and its `first` says where its own
+    start, counting back from the end.
     """
 
     function: Any
     factor_sign: float = 0.0
     extras: int = 0
+    is_indexed: bool = False
 
     @property
     def name(self) -> str:
@@ -41,13 +46,14 @@ class PackedRows:
 
     Terms that hold no eta may be summed apart, in the fewer rows of a `normaliser`, among which
     each row has its place in `normaliser_rows`. Any `weights` multiply the rows' log likelihoods,
-    and `constant` is added to their sum.
+    and `constant` is added to their sum. The rows take so many `extras` in all.
     """
 
     likelihood: RowLikelihood
     shift: np.ndarray
     first: np.ndarray
     second: np.ndarray
+    extras: int
     normaliser: "PackedRows | None" = None
     normaliser_rows: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -66,4 +72,23 @@ class PackedRows:
         # Zeros that are never written to take no memory.
         shift = shift if np.ndim(shift) else np.zeros(len(first))
         shift, first = (np.require(values, float, ["C", "W"]) for values in (shift, first))
-        return cls(likelihood, shift, first, first if second is None else second)
+        return cls(likelihood, shift, first, first if second is None else second, likelihood.extras)
+
+    def normalised(
+        self, likelihood: RowLikelihood, keys: np.ndarray | None, weights: np.ndarray | None
+    ) -> "PackedRows":
+        """With a normaliser that has a row for each distinct key, which is its `first`."""
+        places, distinct = np.zeros(len(self.shift), dtype=np.intp), np.zeros(1)
+        if keys is not None:
+            places, distinct = pd.factorize(keys)
+        totals = np.bincount(places, weights, len(distinct)).astype(float)
+        rows = replace(self.of(likelihood, 0.0, distinct), extras=self.extras, weights=totals)
+        return replace(self, normaliser=rows, normaliser_rows=places)
+
+    @property
+    def extra_places(self) -> list[np.ndarray] | list[int]:
+        """For each extra that a row takes, its position among them all."""
+        own = range(self.likelihood.extras)
+        if not self.likelihood.is_indexed:
+            return list(own)
+        return [self.first.astype(np.intp) + (self.extras + at) for at in own]

@@ -177,15 +177,17 @@ def pointwise_loop(kind: RowLikelihood) -> Loop:
     """`out` gets each row's log likelihood at each draw of `eta`, times its precision, plus its
     normaliser. `draws` has those two, and then the extras."""
     row_likelihood, factor_sign, count = kind.function, kind.factor_sign, kind.extras
+    is_indexed = kind.is_indexed
 
     def loop(eta: np.ndarray, response: Any, draws: np.ndarray, out: np.ndarray) -> None:
         (shift, first, second, _), size = response, eta.shape[1]
         for row in range(len(eta)):
             a, b = load_one(first, row), load_one(second, row)
+            begin = draws.size + size * (int(first[row]) if is_indexed else -count)
             for step in range(0, size, WIDTH):
                 at = min(step, size - WIDTH)
                 own = load(eta, row * size + at) + load_one(shift, row)
-                found = row_likelihood(own, a, b, *load_several(draws, 2 * size + at, size, count))
+                found = row_likelihood(own, a, b, *load_several(draws, begin + at, size, count))
                 value = row_value(found, factor_sign)
                 store(out, row * size + at, value * load(draws, at) + load(draws, size + at))
 

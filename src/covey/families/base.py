@@ -52,8 +52,13 @@ class Family(abc.ABC):
     is_discrete: ClassVar[bool] = False
     is_positive: ClassVar[bool] = False
     counts_successes: ClassVar[bool] = False
-    # Whether the likelihood is not log-concave, but levels off as a mean goes to 0.
+    # A likelihood that is not log-concave in eta may level off as a mean goes to 0; or be of the
+    # residual y - eta, with tails so heavy that it can leave any row unexplained.
+    is_log_concave: ClassVar[bool] = True
     has_plateau: ClassVar[bool] = False
+    resists_outliers: ClassVar[bool] = False
+    # Whether it is an `Ordinal`, whose cuts take the intercept's place.
+    has_cuts: ClassVar[bool] = False
 
     # What follows is None unless offered. Whatever needs one is then skipped, or refused by name.
     dispersion: ClassVar[Dispersion | None] = None
@@ -65,9 +70,14 @@ class Family(abc.ABC):
     # (outcome, eta, curvatures, reach): a bound on each row's within `reach` of `eta`. It opens
     # the thinning move, and docs/thinning.md derives each.
     third_derivative_bound: ClassVar[Any] = None
+    # (outcome, eta, reach, extras, reaches): the same for rows that take extras. It bounds the
+    # third derivative along any step that is within the reach of eta and of each of a row's own.
+    joint_derivative_bound: ClassVar[Any] = None
     # (outcome, eta): each count's mean, variance and third cumulant over that; and how much room
-    # it has to vary more, from 0 to 1. It opens the check for overdispersion.
+    # it has to vary more, from 0 to 1. It opens the check for overdispersion, which names
+    # the `overdispersed` family.
     moments: ClassVar[Any] = None
+    overdispersed: ClassVar[str | None] = None
     # An `Augmentation`, which opens `kmr_mixture`.
     augmentation: ClassVar[Any] = None
     # (outcome, eta, sds, derivatives): the log likelihood with any normal effect of these sds
@@ -88,6 +98,23 @@ class Family(abc.ABC):
     def is_linear(self) -> bool:
         """Whether the response is the linear predictor plus normal noise."""
         return False
+
+    @property
+    def may_thin(self) -> bool:
+        return bool(self.third_derivative_bound or self.joint_derivative_bound)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """Of the draws, after the coefficients."""
+        return [parameter.name for parameter in self.parameters]
+
+    def arguments(self, values: np.ndarray) -> np.ndarray:
+        """The extras that compiled rows take, from (draws, parameters)."""
+        return np.log(values)
+
+    def labelled(self, y: np.ndarray) -> np.ndarray:
+        """Outcomes as the user knows them."""
+        return y
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """The inverse link.
@@ -134,7 +161,7 @@ class Family(abc.ABC):
     def derivatives(self, outcome: "Outcome", eta: np.ndarray, *extras: Any) -> Pair:
         """The compiled row's slope and downward curvature in `eta`, at the extras that it takes.
 
-        Where the likelihood is not log-concave, the curvature is its expectation.
+        Where the likelihood is not log-concave, the curvature is about its expectation.
         """
 
     @abc.abstractmethod

@@ -52,27 +52,13 @@ def binomial(link: str = "logit") -> Family:
 class Binomial(Family):
     name, links = "binomial", ("logit", "probit", "cloglog")
     is_discrete = counts_successes = True
+    overdispersed = "beta_binomial"
     # A 0/1 row gets its sign, and a row of counts its successes and failures.
     binary_row: ClassVar[RowLikelihood]
     counts_row: ClassVar[RowLikelihood]
 
     def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
-        label, levels, y = response.label, response.levels, response.columns[0]
-        if levels is not None and len(levels) != 2:
-            raise ValueError(
-                f"A binomial response needs two levels, but {label} has {len(levels)}: "
-                f"{listed(levels)}. Code it as 0 and 1, or True and False."
-            )
-        if len(response.columns) == 1:
-            advice = " For counts or proportions, write cbind(successes, failures)."
-            response.require(self.name, y, (y == 0) | (y == 1), "a response of 0 or 1", advice)
-            return Outcome(self, y, None, offset)
-        successes, failures = response.whole(self.name, y, "successes"), response.columns[1]
-        advice = " Are there more successes than trials?" if failures.min() < 0 else ""
-        trials = successes + response.whole(self.name, failures, "failures", advice)
-        if not trials.any():
-            raise ValueError(f"The response {label} has no trials in any row.")
-        return Outcome(self, successes, trials, offset)
+        return successes_of(self, response, offset)
 
     def constant_predictor(self, outcome: Outcome) -> float:
         rate = (outcome.total(outcome.y) + 0.5) / (self.observations(outcome) + 1)
@@ -105,6 +91,25 @@ class Binomial(Family):
         trials, rate = outcome.trials_or_ones, self.mean(eta)
         room = 1 - 1 / np.maximum(trials, 1)
         return trials * rate, trials * rate * (1 - rate), 1 - 2 * rate, room
+
+
+def successes_of(family: Family, response: Response, offset: np.ndarray | None) -> Outcome:
+    label, levels, y = response.label, response.levels, response.columns[0]
+    if levels is not None and len(levels) != 2:
+        raise ValueError(
+            f"A binomial response needs two levels, but {label} has {len(levels)}: "
+            f"{listed(levels)}. Code it as 0 and 1, or True and False."
+        )
+    if len(response.columns) == 1:
+        advice = " For counts or proportions, write cbind(successes, failures)."
+        response.require(family.name, y, (y == 0) | (y == 1), "a response of 0 or 1", advice)
+        return Outcome(family, y, None, offset)
+    successes, failures = response.whole(family.name, y, "successes"), response.columns[1]
+    advice = " Are there more successes than trials?" if failures.min() < 0 else ""
+    trials = successes + response.whole(family.name, failures, "failures", advice)
+    if not trials.any():
+        raise ValueError(f"The response {label} has no trials in any row.")
+    return Outcome(family, successes, trials, offset)
 
 
 def _trials(outcome: Outcome) -> np.ndarray | float:
@@ -206,8 +211,8 @@ class Probit(Binomial):
     def third_derivative_bound(
         self, outcome: Outcome, eta: np.ndarray, curvatures: np.ndarray, reach: np.ndarray
     ) -> np.ndarray:
-        successes = outcome.y * _probit_bound(eta - reach)
-        return successes + (_trials(outcome) - outcome.y) * _probit_bound(-eta - reach)
+        successes = outcome.y * probit_bound(eta - reach)
+        return successes + (_trials(outcome) - outcome.y) * probit_bound(-eta - reach)
 
 
 def _probit_derivatives(margin: np.ndarray) -> Pair:
@@ -215,7 +220,7 @@ def _probit_derivatives(margin: np.ndarray) -> Pair:
     return hazard, np.clip(hazard * (hazard + margin), 0, 1)
 
 
-def _probit_bound(least_margin: np.ndarray) -> np.ndarray:
+def probit_bound(least_margin: np.ndarray) -> np.ndarray:
     bound = np.full(len(least_margin), 0.3)
     if (far := least_margin > 2).any():
         squares = np.square(least_margin[far])

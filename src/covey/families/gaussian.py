@@ -68,6 +68,10 @@ class Gaussian(Family):
     dispersion = Dispersion(lambda sigma: -np.log(sigma), lambda sigma: -np.ones_like(sigma))
 
     @property
+    def is_log_concave(self) -> bool:  # type: ignore[override]
+        return self.is_linear
+
+    @property
     def is_linear(self) -> bool:
         return self.link == "identity"
 

@@ -31,6 +31,11 @@ class Link:
     gives_ratios: bool = False
     has_pole: bool = False
 
+    @property
+    def keeps_units(self) -> bool:
+        """Whether the linear predictor has those of the response."""
+        return not (self.unit or self.has_pole)
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         if self.compiled is None or type(eta) is not np.ndarray or eta.size < MANY_VALUES:
             return self.inverse(eta)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from covey.compiled import maths
 from covey.compiled.building import inlined
+from covey.compiled.gamma_functions import log_rising
 from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill, if_less, negative_size
 from covey.families.base import Family, Outcome, Pair
@@ -60,25 +60,7 @@ def negative_binomial_log(eta: Vector, count: Vector, unused: Vector, log_theta:
 def negative_binomial_normaliser(
     eta: Vector, count: Vector, unused: Vector, log_theta: Vector
 ) -> Row:
-    """log Gamma(count + theta) - log Gamma(theta), less a constant.
-
-    Both arguments are raised until Stirling's series holds. Its terms are then paired about the
-    larger of theta and the count, since either may be so large that they would cancel.
-    """
-    theta, product, slope = maths.exp(log_theta), fill(1.0), fill(0.0)
-    for step in range(maths.STIRLING_SHIFT):
-        share = (theta + float(step)) / (theta + count + float(step))
-        product = product * share
-        slope = slope + count / (theta + count + float(step)) * theta / (theta + float(step))
-    low = theta + float(maths.STIRLING_SHIFT)
-    high, lesser = low + count, if_less(theta, count, theta, count)
-    large = if_less(theta, count, count + float(maths.STIRLING_SHIFT), low)
-    small = lesser + float(maths.STIRLING_SHIFT)
-    value = (large - 0.5) * maths.log1p(lesser / large) + lesser * maths.log(high)
-    value = value - (small - 0.5) * maths.log(small) + maths.log(product)
-    value = value + maths.stirling_remainder(high) - maths.stirling_remainder(low)
-    growth = if_less(count, low, maths.log1p(count / low), maths.log(high / low))
-    slope = slope + theta * (growth + maths.digamma_remainder(high) - maths.digamma_remainder(low))
+    value, slope = log_rising(log_theta, count)
     return value, fill(1.0), fill(0.0), slope
 
 
@@ -95,14 +77,12 @@ class NegativeBinomial(Family):
         return outcome.log_rate(outcome.total(outcome.y) + 0.5)
 
     def rows(self, outcome: Outcome) -> PackedRows:
-        places, counts = pd.factorize(outcome.y)
-        repeats = np.bincount(places, outcome.weights)
-        each_count = RowLikelihood(negative_binomial_normaliser, extras=1)
-        rows = PackedRows.of(
-            RowLikelihood(negative_binomial_log, extras=1), outcome.shift, outcome.y
+        each = RowLikelihood(negative_binomial_log, extras=1)
+        rows, of_counts = (
+            PackedRows.of(each, outcome.shift, outcome.y),
+            negative_binomial_normaliser,
         )
-        normaliser = replace(PackedRows.of(each_count, 0.0, counts), weights=1.0 * repeats)
-        return replace(rows, normaliser=normaliser, normaliser_rows=places)
+        return rows.normalised(replace(each, function=of_counts), outcome.y, outcome.weights)
 
     def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
         (theta,), y = extras, outcome.y
@@ -123,3 +103,14 @@ class NegativeBinomial(Family):
     ) -> np.ndarray:
         (theta,) = extras
         return poisson_draws(rng, rng.gamma(theta, np.exp(eta) / theta))
+
+    def joint_derivative_bound(
+        self, outcome: Outcome, eta: np.ndarray, reach: np.ndarray, extras: Any, reaches: Any
+    ) -> np.ndarray:
+        (log_theta,), (b,) = extras, reaches
+        log_odds, d = eta - log_theta, reach + b
+        # Of softplus at the log odds: its value, its slope, and its next two derivatives.
+        odds, bend = np.exp(log_odds + d), np.minimum(np.exp(d - np.abs(log_odds)), 0.25)
+        of_theta = b * (3 * bend * d * d + b * (3 * d * odds / (1 + odds) + b * np.log1p(odds)))
+        third, theta = np.minimum(bend, 1 / (6 * 3**0.5)) * d * d * d, np.exp(log_theta + b)
+        return (outcome.y + theta) * third + theta * of_theta

@@ -60,7 +60,7 @@ def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
 
 class Poisson(Family):
     name, links, is_discrete = "poisson", ("log",), True
-    adds_exposures = True
+    adds_exposures, overdispersed = True, "negative_binomial"
 
     def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
         return Outcome(self, counts_of(response, self.name), None, offset)

@@ -4,13 +4,18 @@ from typing import Any
 
 from covey.errors import check_choice
 from covey.families.base import Family
+from covey.families.beta import beta
+from covey.families.beta_binomial import beta_binomial
 from covey.families.binomial import binomial
 from covey.families.gamma import gamma
 from covey.families.gaussian import gaussian
 from covey.families.negative_binomial import negative_binomial
+from covey.families.ordinal import ordinal
 from covey.families.poisson import poisson
+from covey.families.student_t import student_t
 
-FAMILIES = {make.__name__: make for make in (binomial, poisson, negative_binomial, gaussian, gamma)}
+_DISCRETE = binomial, beta_binomial, poisson, negative_binomial, ordinal
+FAMILIES = {make.__name__: make for make in (*_DISCRETE, gaussian, student_t, gamma, beta)}
 
 
 def as_family(family: Any) -> Family:

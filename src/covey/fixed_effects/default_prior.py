@@ -13,9 +13,10 @@ from scipy import special
 from covey.backends.dispatch import cpu_likelihood
 from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import Collapsed
+from covey.fixed_effects.cuts import CutPrior
+from covey.fixed_effects.joint_newton import search_for
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
-from covey.fixed_effects.newton import ModeSearch
 from covey.formula.design import Design
 from covey.linalg.design_matrix import DesignMatrix
 from covey.linalg.qr import QR, stacked_factor, weighted_factor
@@ -35,7 +36,11 @@ _RIDGE_SDS = 2.0 ** np.arange(-1, 7.1, 0.5)
 
 
 def under_default_prior(
-    design: Design, data: Collapsed, scales: Sequence[ScalePrior], workers: Workers
+    design: Design,
+    data: Collapsed,
+    scales: Sequence[ScalePrior],
+    workers: Workers,
+    cuts: CutPrior | None = None,
 ) -> tuple[Glm, Laplace | None]:
     """The model, and its mode if that had to be found. Imputed tables come stacked."""
     outcome, qr = data.original, data.qr
@@ -45,9 +50,9 @@ def under_default_prior(
     if least_sd := family.link_function.least_sd:
         form = _Form(design, data.matrix, ridge.root(crowding), level, workers)
         vague = NormalPrior(np.zeros(len(design.names)), np.zeros((0, 0)), "")
-        return _scaled_by_its_mode(Glm.of(data, vague, scales), form, least_sd)
+        return _scaled_by_its_mode(Glm.of(data, vague, scales, cuts), form, least_sd)
     unit, strength = _response_unit(design, outcome, qr, level), 1.0
-    if crowding and family.is_linear:
+    if crowding and family.link_function.keeps_units:
         strength = _SD_IN_UNITS / _best_ridge_sd(design, ridge, level, unit)
     form = _Form(design, data.matrix, ridge.root(crowding, strength), level, workers)
     rows = qr.factor / qr.rows**0.5
@@ -108,7 +113,7 @@ def _scaled_by_its_mode(model: Glm, form: _Form, least_sd: float) -> tuple[Glm, 
         # Stacked tables hold each row's evidence that many times over.
         tables = form.design.imputations
         stacked = prior if tables == 1 else replace(prior, root=prior.root * tables**0.5)
-        search = ModeSearch(model.with_prior(stacked), likelihood, workers)
+        search = search_for(model.with_prior(stacked), likelihood, workers)
         last = None if mode is None else mode.centre
         mode = search.first_mode() if mode is None else search.under_new_prior(mode)
         if mode.centre is last:
@@ -133,7 +138,7 @@ def _unsaturated_shares(model: Glm, mode: Laplace, workers: Workers) -> np.ndarr
         eta[rows] = model.matrix[rows].times(mode.centre)
 
     def informed(rows: slice) -> np.ndarray:
-        own, extras = model.outcome[rows], np.exp(mode.extras)
+        own, extras = model.outcome[rows], mode.values
         information = own.derivatives(eta[rows] + own.shift, *extras)[1] + 1e-300
         return np.array([information @ eta[rows], information.sum()])
 

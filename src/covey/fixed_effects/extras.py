@@ -1,47 +1,62 @@
-"""A family's parameters that enter each row in their own way, such as theta: their marginals."""
+"""A family's parameters that enter each row in their own way, such as theta, on unbounded axes."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from covey.backends.dispatch import Likelihood
-from covey.fixed_effects.laplace import Laplace, Marginal
-from covey.fixed_effects.model import Glm
-from covey.sampling.grid import Grid
-from covey.sampling.warp import NODES, Warp
-
-# How the coefficients' precision follows a parameter is judged on this many rows.
-_SAMPLED_ROWS = 128
-_FAR = 2.0 ** np.arange(2.5, 7.6, 0.5)
-_FIRST_NODES = np.concatenate([-_FAR[::-1], np.arange(-4, 4.1, 0.5), _FAR])
+from covey.families.base import Family
+from covey.priors.scale import ScalePrior
 
 
-def with_marginal(model: Glm, likelihood: Likelihood, at: Laplace, number: int) -> Laplace:
-    """Move one parameter to the middle of its marginal, and stretch the basis to match."""
-    parameter, prior = model.outcome.family.parameters[number], model.scale_priors[number]
-    rows = np.linspace(0, len(model.matrix) - 1, min(len(model.matrix), _SAMPLED_ROWS)).astype(int)
-    outcome = model.outcome[rows]
-    eta = model.matrix[rows].times(at.centre) + outcome.shift
-    now = outcome.derivatives(eta, *np.exp(at.extras))[1] + 1e-300
+class Extras:
+    """Positive ones, with independent priors. All arrays have a row for each point.
 
-    def extras_at(axis: np.ndarray) -> np.ndarray:
-        extras = np.tile(at.extras, (len(axis), 1))
-        extras[:, number] = parameter.power * np.log(prior.scale(axis))
-        return extras
+    `start` is where a search begins. They may or may not `set_precision`: change how much the rows
+    say of the coefficients.
+    """
 
-    def log_ratios(axis: np.ndarray) -> np.ndarray:
-        curvatures = outcome.derivatives(eta, *np.exp(extras_at(axis).T[:, :, None]))[1]
-        return np.log((curvatures + 1e-300) / now).mean(axis=1)
+    sets_precision = True
 
-    def fits(axis: np.ndarray) -> np.ndarray:
-        return likelihood.values(np.hstack([np.tile(at.centre, (len(axis), 1)), extras_at(axis)]))
+    def __init__(self, family: Family, priors: Sequence[ScalePrior]) -> None:
+        self.family, self._priors = family, priors
+        self._powers = np.array([parameter.power for parameter in family.parameters])
+        starts = [p.axis(np.array(p.start)) if p.start else p.axis_centre for p in priors]
+        self.start = np.array(starts, dtype=float)
 
-    def log_density(axis: np.ndarray) -> np.ndarray:
-        return fits(axis) + prior.log_density(axis) + at.log_volume(np.exp(log_ratios(axis)))
+    def values(self, axes: np.ndarray) -> np.ndarray:
+        """As the family's methods take them."""
+        return self._each(ScalePrior.scale, axes) ** self._powers
 
-    warp = Warp.to(Grid.refined(log_density, prior.axis_centre + _FIRST_NODES, tolerance=0.03))
-    middle, logs = warp.values[:, len(NODES) // 2], log_ratios(warp.values[0])
-    marginals, shift = list(at.marginals), logs[len(logs) // 2]
-    marginals[number : number + 1] = [Marginal(warp, logs - shift)]
-    moved = replace(at, extras=extras_at(middle)[0], marginals=marginals, fit=fits(middle)[0])
-    return moved.reweighted(np.exp(shift))
+    def axes_of(self, values: np.ndarray) -> np.ndarray:
+        return self._each(ScalePrior.axis, values ** (1 / self._powers))
+
+    def arguments(self, axes: np.ndarray) -> np.ndarray:
+        """As the compiled rows take them."""
+        return self.family.arguments(self.values(axes))
+
+    def pulled_back(self, axes: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Slopes in the arguments, as slopes on the axes."""
+        return slopes * self._powers * self._each(ScalePrior.log_scale_slope, axes)
+
+    def log_prior(self, axes: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return self._each(ScalePrior.log_density, axes).sum(axis=1)
+
+    def prior_slopes(
+        self, axes: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """On the axes, and in the coefficients."""
+        return self._each(ScalePrior.log_density_slope, axes), np.zeros(coefficients.shape)
+
+    def parameters(self, coefficients: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """As the user knows them."""
+        return np.hstack([coefficients, self.values(axes)])
+
+    def split(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `parameters`."""
+        coefficients, values = np.split(parameters, [-len(self.start)], axis=1)
+        return coefficients, self.axes_of(values)
+
+    def _each(
+        self, method: Callable[[ScalePrior, np.ndarray], np.ndarray], columns: np.ndarray
+    ) -> np.ndarray:
+        return np.array([method(*pair) for pair in zip(self._priors, columns.T, strict=True)]).T

@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.sampling.warp import Warp
 
+class Joint(NamedTuple):
+    """The extras' axes have about the covariance `root @ root.T`.
 
-class Marginal(NamedTuple):
-    """`warp` takes a standard normal to about an extra's marginal, on its prior's axis.
-
-    At its nodes, `log_ratios` compares the data's precision on z with that at its middle.
+    For a step of 1 along each, the coefficients move by its row of `drift`.
     """
 
-    warp: Warp
-    log_ratios: np.ndarray
+    root: np.ndarray
+    drift: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,8 @@ class Laplace:
     Each z gets `prior_precision` from the prior and `data_precision` from the data, which add up
     to 1. At the centre, the log prior has `prior_slope` in z, and the back end's value is `fit`.
     The scale has about the centre `axis` and the sd `axis_sd` on its prior's axis. A family
-    whose rows take `extras` has those instead, and their `marginals`.
+    whose rows take `extras` has those instead: their `axes`, their `values` as parameters, and
+    once the search has found it, their `joint` shape.
 
     Until `ModeSearch.diagonalised` has made it so, the basis is only about white. If they are
     accurate, `sums` are then the data's slope and curvature in the coefficients themselves.
@@ -41,7 +40,9 @@ class Laplace:
     axis: float = 0.0
     axis_sd: float = 1.0
     extras: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    marginals: list[Marginal] = field(default_factory=list)
+    axes: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    values: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    joint: Joint | None = None
     sums: tuple[np.ndarray, np.ndarray] | None = None
 
     def coefficients(self, z: np.ndarray) -> np.ndarray:

@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from covey.compiled.rows import PackedRows
+from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import Collapsed
+from covey.fixed_effects.cuts import CutPrior, Cuts
+from covey.fixed_effects.extras import Extras
 from covey.fixed_effects.scale import Scale
+from covey.linalg.design_matrix import DesignMatrix
 from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import ScalePrior
 
@@ -17,12 +21,18 @@ from covey.priors.scale import ScalePrior
 class Glm(Collapsed):
     prior: NormalPrior
     scale_priors: Sequence[ScalePrior]
+    cut_prior: CutPrior | None = None
 
     @classmethod
-    def of(cls, data: Collapsed, prior: NormalPrior, scale_priors: Sequence[ScalePrior]) -> "Glm":
-        return cls(
-            data.matrix, data.outcome, data.original, data.sizes, data.qr, prior, scale_priors
-        )
+    def of(
+        cls,
+        data: Collapsed,
+        prior: NormalPrior,
+        scale_priors: Sequence[ScalePrior],
+        cut_prior: CutPrior | None = None,
+    ) -> "Glm":
+        rows = data.matrix, data.outcome, data.original, data.sizes, data.qr
+        return cls(*rows, prior, scale_priors, cut_prior)
 
     @property
     def count(self) -> float:
@@ -31,7 +41,7 @@ class Glm(Collapsed):
 
     @property
     def dimension(self) -> int:
-        return self.matrix.width + len(self.scale_priors)
+        return self.matrix.width + len(self.extras.start if self.extras else self.scale_priors)
 
     @functools.cached_property
     def scale(self) -> Scale | None:
@@ -40,20 +50,27 @@ class Glm(Collapsed):
             return None
         return Scale(family.parameters[0], family.dispersion, self.count, *self.scale_priors)
 
-    @property
-    def first_extras(self) -> np.ndarray:
-        """Where the search for the mode starts them: at the middle of their priors."""
-        pairs = zip(self.outcome.family.parameters, self.scale_priors, strict=False)
-        logs = [
-            own.power * np.log(prior.scale(np.array(prior.axis_centre))) for own, prior in pairs
-        ]
-        return np.array(logs[: self.rows.likelihood.extras])
+    @functools.cached_property
+    def extras(self) -> Extras | None:
+        if self.cut_prior:
+            return Cuts(self.original, self.cut_prior)
+        family = self.outcome.family
+        return Extras(family, self.scale_priors) if self.scale_priors and not self.scale else None
 
     @functools.cached_property
     def rows(self) -> PackedRows:
         return self.outcome.packed()
 
     def with_prior(self, prior: NormalPrior) -> "Glm":
-        other = replace(self, prior=prior)
-        vars(other).update(rows=self.rows)
+        other = replace(self, prior=self.cut_prior.completed(prior) if self.cut_prior else prior)
+        vars(other).update(rows=self.rows, extras=self.extras)
         return other
+
+    def compact(self) -> "Glm":
+        """A linear model with the same likelihood, in a row for each row of its QR's factor."""
+        qr, rank = self.qr, max(len(self.qr.pivots), 1)
+        rows, weight = np.zeros((rank, self.matrix.width + 1)), self.count / rank
+        rows[: len(qr.pivots)] = np.column_stack([qr.factor, qr.response]) / weight**0.5
+        weights, leftover = np.full(rank, weight), -0.5 * qr.residual**2
+        outcome = Outcome(self.outcome.family, rows[:, -1], weights=weights, leftover=leftover)
+        return replace(self, matrix=DesignMatrix.of(rows[:, :-1].copy()), outcome=outcome)

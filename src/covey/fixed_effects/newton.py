@@ -8,7 +8,6 @@ from scipy import linalg
 
 from covey.backends.dispatch import Likelihood, cpu_likelihood
 from covey.families.base import Outcome
-from covey.fixed_effects.extras import with_marginal
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.linalg.design_matrix import Whitening
@@ -17,12 +16,12 @@ from covey.runtime.workers import Workers
 
 Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
 
-_MOST_STEPS = 100
+MOST_STEPS = 100
 # In squared sds, the length of a step after which the mode is near enough.
 _CLOSE_ENOUGH = 3e-3
 # The mode of a sample of the rows is dropped if it is off by this many times the variance expected.
 _MOST_SURPRISE = 1000
-_STEP_LENGTHS = np.array([0, 1, 16, 5, 2, 1.4, 1.15, 0.85, 0.6, *6.0 ** -np.arange(0.7, 7)])
+STEP_LENGTHS = np.array([0, 1, 16, 5, 2, 1.4, 1.15, 0.85, 0.6, *6.0 ** -np.arange(0.7, 7)])
 # Past this, rounding in X'WX would show in the whitened curvature.
 _MOST_CANCELLATION = 1e9
 
@@ -51,12 +50,12 @@ class ModeSearch:
         self, centres: np.ndarray, basis: np.ndarray, from_the_data: bool = False
     ) -> Laplace:
         """The scale starts where the user says, unless it is wanted `from_the_data`."""
-        extras, scale = self.model.first_extras, self.model.scale
-        fits = self._fits(centres, extras)
+        ones, scale = np.ones(len(basis)), self.model.scale
+        found = self._with_first_extras(Laplace(centres[0], basis, ones, 0 * ones, 0 * ones, 0.0))
+        fits = self._fits(centres, found.extras)
         values = fits if scale is None else scale.rows / -2 * np.log(-fits)
         best = int(np.nanargmax(np.fmax(values + self.model.prior.log_density(centres), -np.inf)))
-        ones = np.ones(len(basis))
-        found = Laplace(centres[best], basis, ones, 0 * ones, 0 * ones, fits[best], extras=extras)
+        found = replace(found, centre=centres[best], fit=fits[best])
         if scale is not None and scale.prior.start is not None and not from_the_data:
             return replace(found, scale=scale.prior.start)
         return self._with_scale(found)
@@ -75,7 +74,7 @@ class ModeSearch:
             return self.mode(self.starting_point())
         chosen = np.sort(np.random.default_rng(0).integers(rows, size=few))
         part = replace(model, matrix=model.matrix[chosen], outcome=model.outcome[chosen])
-        search = ModeSearch(
+        search = type(self)(
             part, cpu_likelihood(part.matrix, part.rows, self.workers), self.workers
         )
         found, step = self._expand(search.mode(search.starting_point()), Outcome.derivatives)
@@ -84,22 +83,24 @@ class ModeSearch:
             return self.mode(self.starting_point())
         return self.mode(self._line_search(found, step)[0])
 
-    def mode(self, found: Laplace, holds_extras: bool = False) -> Laplace:
+    def mode(self, found: Laplace) -> Laplace:
         """The one that is reached from the best point `found` so far."""
-        for _ in range(_MOST_STEPS):
+        for _ in range(MOST_STEPS):
             found, arrived = self._line_search(*self._expand(found, Outcome.derivatives))
             change = 0.0
-            if self.model.scale_priors and not holds_extras:
+            if self.model.scale:
                 before = self.diagonalised(found)
-                found = self._with_slope(self._with_extras(self._with_scale(before)))
+                found = self._with_slope(self._with_scale(before))
                 change = abs(found.scale / before.scale - 1)
-                # An extra also shifts the balance among the rows.
-                change += 2 * np.abs(found.extras - before.extras).sum()
             # A new scale moves the mode by shifting the balance between the data and the prior.
             if arrived and change * (0.1 + np.linalg.norm(found.prior_slope)) < 0.02:
                 break
-        if self.model.scale_priors or found.sums is None:
-            return found if self.model.scale_priors else self.diagonalised(found)
+        return found if self.model.scale else self._settled(found)
+
+    def _settled(self, found: Laplace) -> Laplace:
+        """At the mode, the data's slope balances the prior's."""
+        if found.sums is None:
+            return self.diagonalised(found)
         prior = self.model.prior
         return replace(found, sums=(prior.precision @ (found.centre - prior.mean), found.sums[1]))
 
@@ -158,7 +159,7 @@ class ModeSearch:
         self, at: Laplace, derivatives: Derivatives, whitening: Whitening | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The likelihood's slope and curvature."""
-        matrix, outcome, extras = self.model.matrix, self.model.outcome, np.exp(at.extras)
+        matrix, outcome, extras = self.model.matrix, self.model.outcome, at.values
 
         def of_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             block, own = matrix[rows], outcome[rows]
@@ -180,7 +181,7 @@ class ModeSearch:
         All the lengths are tried in one pass, as if they were particles.
         """
         for shortening in (1.0, 1e-6, 1e-12):
-            centres = at.coefficients(np.outer(shortening * _STEP_LENGTHS, step))
+            centres = at.coefficients(np.outer(shortening * STEP_LENGTHS, step))
             fits = self._fits(centres, at.extras)
             values = np.fmax(fits / at.scale**2 + self.model.prior.log_density(centres), -np.inf)
             best, square = int(values.argmax()), float(step @ step)
@@ -219,9 +220,7 @@ class ModeSearch:
         moved = at.reweighted((at.scale / value) ** 2)
         return replace(moved, scale=value, axis=axis, axis_sd=axis_sd)
 
-    def _with_extras(self, at: Laplace) -> Laplace:
-        for number in range(len(at.extras)):
-            at = with_marginal(self.model, self.likelihood, at, number)
+    def _with_first_extras(self, at: Laplace) -> Laplace:
         return at
 
     def _fits(self, centres: np.ndarray, extras: np.ndarray) -> np.ndarray:

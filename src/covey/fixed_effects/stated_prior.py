@@ -14,5 +14,4 @@ def coefficient_prior(
 
 def link_unit(outcome: Outcome) -> float:
     """What `autoscale` multiplies by: the outcome's sd if the linear predictor has its units."""
-    link = outcome.family.link_function
-    return 1.0 if link.unit or link.has_pole else outcome.sd(outcome.y) or 1.0
+    return (outcome.sd(outcome.y) or 1.0) if outcome.family.link_function.keeps_units else 1.0

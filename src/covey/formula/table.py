@@ -101,14 +101,16 @@ class Columns:
         """With no trace of the table's other rows."""
         return Columns(self.values, _without_unused_labels(self.used_index))
 
-    def typical(self, name: str, count: int) -> Column:
+    def typical(self, name: str, count: int, weights: np.ndarray | None = None) -> Column:
         """`count` copies of a column's middle number, or its commonest level."""
         column = as_stored(self.values[name])
         if column.dtype.kind in "iuf":
-            row = np.argsort(column)[len(column) // 2]
+            order = np.argsort(column)
+            ends = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
+            row = order[np.searchsorted(ends, ends[-1] / 2, side="right")]
         else:
             codes = pd.factorize(column)[0]
-            row = np.argmax(codes == np.bincount(codes).argmax())
+            row = np.argmax(codes == np.bincount(codes, weights).argmax())
         return column[np.full(count, row)]
 
     def span(self, name: str, as_levels: bool) -> Column:

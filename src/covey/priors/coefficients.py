@@ -82,9 +82,17 @@ class NormalPrior:
         return values
 
     def exact_log_density(self, coefficients: np.ndarray) -> np.ndarray:
-        gaps, values = (coefficients - self.mean) @ self.normal_root.T, self.centred(coefficients)
-        parts = (part.log_density(values[..., part.columns]).sum(axis=-1) for part in self.shaped)
-        return sum(parts, -0.5 * np.square(gaps).sum(axis=-1))
+        gaps = (coefficients - self.mean) @ self.normal_root.T
+        shaped = self.shaped_log_densities(self.centred(coefficients)[..., self.shaped_columns])
+        return shaped.sum(axis=-1) - 0.5 * np.square(gaps).sum(axis=-1)
+
+    def shaped_log_densities(self, values: np.ndarray) -> np.ndarray:
+        """Of each, where `values` end in the `shaped_columns`."""
+        logs, start = np.empty(values.shape), 0
+        for part in self.shaped:
+            own = slice(start, start := start + len(part.columns))
+            logs[..., own] = part.log_density(values[..., own])
+        return logs
 
     def exact_slope(self, coefficients: np.ndarray) -> np.ndarray:
         values, slopes = self.centred(coefficients), np.zeros(coefficients.shape)

@@ -61,6 +61,7 @@ class StatedPriors:
     """`raw` is that of `prior_var`. `named` has each key's columns, and `others` the other keys.
 
     `names` are the design's. If its intercept `is_hidden`, users do not know it as a coefficient.
+    The prior `is_alone` if it is to be sampled without the data.
     """
 
     names: Sequence[str]
@@ -69,6 +70,7 @@ class StatedPriors:
     named: dict[str, tuple[Distribution, np.ndarray]]
     others: dict[str, Distribution]
     is_hidden: bool = False
+    is_alone: bool = False
 
     @classmethod
     def of(
@@ -84,6 +86,8 @@ class StatedPriors:
         if is_hidden:
             del targets[_INTERCEPT]
         named, others = _matched(given.by_key, targets, other_keys, names, has_intercept)
+        if is_hidden and len(names) == 1 and given.variance is not None:
+            raise ValueError("prior_var is for the slopes, but this model has none.")
         raw = explicit_prior(given.mean, given.variance, names[is_hidden:])
         if raw is not None and named:
             raise ValueError(
@@ -93,7 +97,7 @@ class StatedPriors:
         if raw is not None and is_hidden:
             root = np.pad(raw.root, (1, 0)) + np.diag(np.arange(len(names)) == 0)
             raw = replace(raw, mean=np.append(0, raw.mean), root=root)
-        return cls(names, has_intercept, raw, named, others, is_hidden)
+        return cls(names, has_intercept, raw, named, others, is_hidden, bool(given.is_alone))
 
     @property
     def is_default(self) -> bool:

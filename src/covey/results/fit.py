@@ -31,6 +31,8 @@ class Fit(Generic[State]):
     def __init__(self, record: Record[State], runtime: Runtime, trusted: bool = True) -> None:
         self._record, self._runtime, self._trusted = record, runtime, trusted
         self._coefficient_names, self._may_lack_mean = record.names, list[str]()
+        # The parameters after so many are positive, or have a spike at 0.
+        self._signed = len(record.names)
         #: The seed that repeats the fit.
         self.seed = record.seed
         #: The name of the move that made the draws.
@@ -87,8 +89,8 @@ class Fit(Generic[State]):
     def summary(self, *, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """Each parameter's posterior, and its diagnostics.
 
-        A ratio, or a negative binomial's theta, has only its quantiles if a few huge draws would
-        make its mean.
+        A ratio, `theta`, `kappa` or `nu` has only its quantiles if a few huge draws would make its
+        mean.
 
         Parameters
         ----------
@@ -218,13 +220,14 @@ class Fit(Generic[State]):
         values = interval_values(draws, level, tables)
         if exponentiate:
             self._check_ratios()
+        if exponentiate and is_coefficient.any():
             values[is_coefficient] = ratio_values(draws[:, is_coefficient], level, tables)
         for at, column in enumerate(columns):
             if self._record.names[column] in self._may_lack_mean:
                 values[at] = ratio_values(np.log(draws[:, [at]]), level, tables)[0]
-        if tables is not None:  # The others are positive, or have a spike at 0.
-            others = draws[:, ~is_coefficient]
-            values[~is_coefficient, 2:] = np.where(
+        if tables is not None and (are_others := np.asarray(columns) >= self._signed).any():
+            others = draws[:, are_others]
+            values[are_others, 2:] = np.where(
                 np.all(others, axis=0, keepdims=True).T,
                 interval_values(np.log(others), level, tables, np.exp),
                 interval_values(others, level),
@@ -254,7 +257,7 @@ class Fit(Generic[State]):
             return plot
 
         names, coefficients = self._record.names, self._coefficient_names
-        slopes = [name for name in coefficients if name != "Intercept"] or coefficients
+        slopes = [name for name in coefficients if name != "Intercept"] or coefficients or names
 
         def intervals(
             ax: Any,

@@ -203,7 +203,8 @@ def _matching_rows(one: Any, other: Any) -> np.ndarray:
             )
     outcomes: list[Outcome] = [one._outcome, other._outcome[order]]
     trials = [outcome.trials_or_ones for outcome in outcomes]
-    if not (np.array_equal(outcomes[0].y, outcomes[1].y) and np.array_equal(trials[0], trials[1])):
+    ys = [outcome.family.labelled(outcome.y) for outcome in outcomes]
+    if not (np.array_equal(ys[0], ys[1]) and np.array_equal(trials[0], trials[1])):
         raise ValueError("their responses differ, in their values, their order or their transform")
     weights = [outcome.weighted(np.ones(one.n_rows)) for outcome in outcomes]
     if one._model.is_survey != other._model.is_survey or not np.allclose(weights[0], weights[1]):

@@ -15,8 +15,11 @@ _TRIED = 16
 def log_likelihoods(outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
     """As `Family.log_density`, but several times quicker."""
     family, eta = outcome.family, np.ascontiguousarray(eta.T)
-    packed, draws = replace(outcome, offset=None).packed(), np.zeros((2 + len(extras), len(eta.T)))
-    draws[0], draws[2:] = 1, np.log(extras).reshape(len(extras), len(eta.T))
+    packed = replace(outcome, offset=None).packed()
+    draws = np.zeros((2 + packed.extras, len(eta.T)))
+    draws[0] = 1
+    if packed.extras:
+        draws[2:] = family.arguments(np.hstack(extras)).T
     if family.dispersion:
         scale = extras[0][:, 0] ** (1 / family.parameters[0].power)
         draws[:2] = scale**-2.0, family.dispersion.normaliser(scale)

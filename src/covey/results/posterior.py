@@ -97,8 +97,8 @@ class Posterior:
 
     def extras(self, chosen: np.ndarray) -> list[np.ndarray]:
         """The family's own parameters, each with a row for each draw."""
-        parameters = self.model.outcome.family.parameters
-        return [self.record.of(parameter.name)[chosen, None] for parameter in parameters]
+        names = self.model.outcome.family.parameter_names
+        return [self.record.of(name)[chosen, None] for name in names]
 
     def predictor(
         self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None = None

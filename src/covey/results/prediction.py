@@ -1,12 +1,15 @@
 """Predictions and simulated outcomes, for the fitted rows or new ones."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, warn
+from covey.families.ordinal import Ordinal
 from covey.formula.new_rows import new_rows
 from covey.linalg.design_matrix import Positions
 from covey.results.pooling import tables_of
@@ -64,15 +67,23 @@ def predict(
 ) -> pd.DataFrame:
     check_choice("scale", scale, ("response", "link"))
     tail_levels(level)
-    columns, chosen = rows.columns, posterior.usual_draws
-    table = np.full((len(columns.index), len(INTERVAL_COLUMNS)), np.nan)
-    tables, link = tables_of(posterior.record, chosen), posterior.model.outcome.family.link_function
+    columns, chosen, family = rows.columns, posterior.usual_draws, posterior.model.outcome.family
+    tables, link = tables_of(posterior.record, chosen), family.link_function
+    ordinal = cast(Ordinal, family) if family.has_cuts and scale == "response" else None
+    levels, cuts = (len(ordinal.levels), posterior.extras(chosen)) if ordinal else (1, [])
+    if levels * len(columns.index) > MOST_SIMULATED_VALUES and ordinal:
+        limit = f"the limit of {MOST_SIMULATED_VALUES:,}"
+        raise ValueError(f"rows x levels is past {limit}. Predict for fewer rows at a time.")
+    table = np.full((len(columns.index), levels * len(INTERVAL_COLUMNS)), np.nan)
     with runtime.working() as workers:
         eta = workers.interruptibly(posterior.order, lambda: posterior.predictor(rows, chosen))
 
         def summarise(block: Positions) -> np.ndarray:
             if scale == "link":
                 return interval_values(eta(block), level, tables)
+            if ordinal:
+                each = ordinal.probabilities(eta(block), *cuts)
+                return np.hstack([_share_values(shares, level, tables) for shares in each])
             if link.has_pole:
                 return interval_values(link.mean(eta(block)), level, tables)
             return interval_values(eta(block), level, tables, link.mean)
@@ -81,7 +92,26 @@ def predict(
             found = posterior.by_row(rows, summarise, (), "Predicting", workers)
             table[columns.positions(slice(None))] = found
     table[rows.blank] = np.nan
-    return interval_table(table, columns.index)
+    if not ordinal:
+        return interval_table(table, columns.index)
+    index = _by_level(columns.index, ordinal.levels, posterior.model.design.response.label)
+    return interval_table(table.reshape(-1, len(INTERVAL_COLUMNS)), index)
+
+
+def _share_values(shares: np.ndarray, level: float, tables: np.ndarray | None) -> np.ndarray:
+    """Limits that are widened for imputation must stay between 0 and 1."""
+    if tables is None:
+        return interval_values(shares, level)
+    logits = special.logit(shares.clip(1e-300, 1 - 1e-16))
+    return interval_values(logits, level, tables, special.expit)
+
+
+def _by_level(index: pd.Index, levels: Sequence[Any], name: str) -> pd.MultiIndex:
+    """Each row once for each level, which keep their order through `unstack`."""
+    rows = index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
+    rows, codes = rows.repeat(len(levels)), np.tile(np.arange(len(levels)), len(index))
+    labels = pd.Index(levels, tupleize_cols=False)
+    return pd.MultiIndex([*rows.levels, labels], [*rows.codes, codes], names=[*rows.names, name])
 
 
 def simulate(
@@ -99,7 +129,8 @@ def simulate(
     if draws != len(chosen):
         chosen = np.resize(rng.permutation(len(posterior.record.flat)), draws)
     # Rows by draws, so that each block writes one run of memory.
-    outcomes, extras = np.empty((len(columns.index), draws)), posterior.extras(chosen)
+    outcomes = np.empty((len(columns.index), draws), family.labelled(np.zeros(1)).dtype)
+    extras = posterior.extras(chosen)
     if columns.kept is not None:
         outcomes[np.setdiff1d(np.arange(len(outcomes)), columns.kept, assume_unique=True)] = np.nan
     with runtime.working() as workers:
@@ -108,7 +139,7 @@ def simulate(
         def fill(block: slice) -> None:
             trials = None if rows.trials is None else rows.trials[block]
             found = family.simulate(generator(seed, block.start), eta(block), trials, *extras)
-            outcomes[columns.positions(block)] = found.T
+            outcomes[columns.positions(block)] = family.labelled(found).T
 
         # Other terms draw from the one stream, in order.
         threads = workers if posterior.is_of_design else Workers(1, workers.progress)

@@ -1,7 +1,7 @@
 """What every fit of a formula offers besides its draws: predictions, checks and their plots."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from covey.formula.design import design_from, other_columns
 from covey.formula.evaluation import Evaluator
 from covey.formula.parsing import parse
 from covey.formula.safety import check_safe
-from covey.results import outcome_plots
+from covey.results.check_plot import check
+from covey.results.effect_plot import effect
 from covey.results.fit import Fit
 from covey.results.loo import Loo, leave_one_out, pointwise
 from covey.results.pooling import tables_of
@@ -48,6 +49,7 @@ class RegressionFit(Fit[State]):
         self.formula = given.formula
         #: The `Family`, with its link.
         self.family = FAMILIES[given.family](given.link)
+        self._signed = len(record.names) if self.family.has_cuts else given.coefficients
         self._may_lack_mean = [own.name for own in self.family.parameters if own.may_lack_mean]
         #: The number of imputed tables that are pooled, or 1.
         self.n_imputations = len(record.tables)
@@ -78,7 +80,8 @@ class RegressionFit(Fit[State]):
         Returns
         -------
         pandas.DataFrame
-            `mean`, `sd`, `lower` and `upper`, on the rows' index.
+            `mean`, `sd`, `lower` and `upper`, on the rows' index. An ordinal fit gives the
+            probability of each level, under a further level of the index that has their labels.
 
         Warns
         -----
@@ -114,7 +117,7 @@ class RegressionFit(Fit[State]):
         Returns
         -------
         numpy.ndarray
-            (draws, rows). For the binomial, numbers of successes.
+            (draws, rows). For the binomial, numbers of successes; for an ordinal fit, the labels.
 
         Examples
         --------
@@ -175,7 +178,7 @@ class RegressionFit(Fit[State]):
         with working(self._runtime.threads) as workers:
             evaluate = Evaluator(given.columns, given.transforms, teaches=True)
             design = design_from(formula, evaluate, workers, given.extra_columns)
-        if design.names != self._coefficient_names:
+        if design.names[self.family.has_cuts :] != self._coefficient_names:
             raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
         design = replace(design, imputations=self.n_imputations, weighting=given.weighting)
         return Regression(design, design.outcome(self.family), given.prior, given.prior_only)
@@ -184,8 +187,10 @@ class RegressionFit(Fit[State]):
     def _posterior(self) -> Posterior:
         columns, tables = self._model.design.formula.columns(response=False), []
         for model, record in zip(self._model.parts(), self._record.tables, strict=True):
-            fixed = Fixed(columns, record.flat[:, : len(self._coefficient_names)])
-            terms = [fixed, *self._own_terms(model, record)]
+            coefficients = record.flat[:, : len(self._coefficient_names)]
+            if self.family.has_cuts:  # They have taken the intercept in.
+                coefficients = np.pad(coefficients, ((0, 0), (1, 0)))
+            terms = [Fixed(columns, coefficients), *self._own_terms(model, record)]
             tables.append(Posterior(model, record, terms, self._index))
         if len(tables) == 1:
             return tables[0]
@@ -204,14 +209,14 @@ class RegressionFit(Fit[State]):
         def of(plot: Callable[..., Any]) -> Callable[..., Any]:
             return lambda **options: plot(self._posterior, self._runtime, **options)
 
-        own = {"check": of(outcome_plots.check), "effect": of(outcome_plots.effect)}
+        own = {"check": of(check), "effect": of(effect)}
         return super()._plots() | own
 
     def _check_ratios(self) -> None:
         if not self.family.link_function.gives_ratios:
             raise ValueError(f"Coefficients of the {self.family.link} link are not log ratios.")
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def _facts(self, other_priors: Sequence[str] = ()) -> list[tuple[str, str]]:
         given, rows = self._specification, f"{self.n_rows:,} used"
         if self.n_dropped:
             rows += f", {self.n_dropped:,} dropped for missing values"
@@ -226,7 +231,7 @@ class RegressionFit(Fit[State]):
             facts.append(("Weights", weighting.description(given.columns, self.n_imputations)))
         if given.success:
             facts.append(("Success", given.success))
-        first, *others = given.prior.description.split("\n")
+        first, *others = filter(None, [*given.prior.description.split("\n"), *other_priors])
         return [*facts, ("Priors", first), *(("", line) for line in others)]
 
     def _remarks(self) -> list[str]:
@@ -254,7 +259,7 @@ class RegressionFit(Fit[State]):
             )
         if (tables := tables_of(self._record)) is not None:
             with working(1):
-                shares = share_between(self._record.flat[:, : len(self._coefficient_names)], tables)
+                shares = share_between(self._record.flat[:, : self._signed], tables)
             remarks.append(
                 f"Intervals allow for there being only {self.n_imputations} imputations, by Rubin's"
                 f" rules. Up to {shares.max():.0%} of a coefficient's variance is between tables."

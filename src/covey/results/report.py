@@ -13,6 +13,10 @@ _HEADINGS = ["mean", "sd", "2.5%", "50%", "97.5%", "ESS", "R-hat"]
 _MOST_ROWS = 60
 
 
+class Code(str):
+    """A remark that is to be copied, so it is never wrapped."""
+
+
 @dataclass(frozen=True)
 class Report:
     title: str
@@ -38,7 +42,12 @@ class Report:
             "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
             for name, *cells in rows
         ]
-        remarks = [textwrap.fill(_printable(remark), _WIDTH) for remark in self._remarks()]
+        remarks = [
+            f"    {_printable(remark)}"
+            if isinstance(remark, Code)
+            else textwrap.fill(_printable(remark), _WIDTH)
+            for remark in self._remarks()
+        ]
         return "\n".join([self.title, *facts, "", *table, "", *remarks])
 
     def html(self) -> str:
@@ -48,7 +57,8 @@ class Report:
 
         facts = "".join(row(name, [value], side="left") for name, value in self.facts)
         body = "".join(row(name, cells) for name, *cells in self._rows())
-        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks())
+        tags = ((remark, "pre" if isinstance(remark, Code) else "p") for remark in self._remarks())
+        remarks = "".join(f"<{tag}>{html.escape(remark)}</{tag}>" for remark, tag in tags)
         # The classes stop notebooks from reading dollar signs in names as mathematics.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>'

@@ -134,6 +134,7 @@ def _from_5(record: Header, arrays: Arrays) -> None:
         description = f"coefficients {given['prior']['description']}"
         given["prior"] |= {"description": description, "shaped": [], "level_row": None}
     if "scale_priors" in record["state"]:
+        record["state"]["cut_prior"] = None
         kinds = {"exponential": "positive", "half_cauchy": "t", "uniform": "uniform"}
         for prior in record["state"]["scale_priors"]:
             prior["distribution"] = {

@@ -42,8 +42,8 @@ def test_direct_draws_satisfy_steins_identity_for_the_full_density(planted, monk
         )
     with working() as workers:
         model, likelihood = model_of(covey.gaussian(), None, workers)
-        linear = LinearPosterior.of(model, model.scale)
-        posterior = ScaledPosterior(likelihood, linear.laplace(), model.scale)
+        linear = LinearPosterior.of(model)
+        posterior = ScaledPosterior(likelihood, linear.laplace(), model)
         points = linear.draw_points(50_000, np.random.default_rng(2))
         gradients = posterior.with_gradient(points)[1]
     zeros = np.hstack([gradients, gradients * points + 1, gradients[:, :2] * points[:, 2:]])
@@ -66,7 +66,7 @@ def test_gradients_match_differences(family, override):
         model, likelihood = model_of(family, override, workers)
         search = ModeSearch(model, likelihood, workers)
         laplace = search.mode(search.starting_point(family.constant_predictor(model.outcome)))
-        posterior = ScaledPosterior(likelihood, laplace, model.scale)
+        posterior = ScaledPosterior(likelihood, laplace, model)
         changes = [
             posterior.log_density(points + step) - posterior.log_density(points - step)
             for step in 1e-5 * np.eye(3)

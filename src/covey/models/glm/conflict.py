@@ -19,11 +19,12 @@ def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[
         steps = np.where(laplace.data_precision > 0, laplace.prior_slope / informed, 0)
         errors = np.sqrt(np.square(laplace.basis) @ (1 / informed))
         shifts = np.abs(laplace.basis @ steps) / errors
+        shifts = shifts[len(shifts) - len(names) :]  # An ordinal model has no intercept to name.
         if held := [names[at] for at in np.argsort(-shifts) if shifts[at] > _MOST_STANDARD_ERRORS]:
             notes.append(
                 f"The prior overrules the data on {listed(held, 4)}, by up to about "
-                f"{shifts.max():,.0f} standard errors. Check prior_mean and prior_var against the "
-                "units of the data, or leave them out."
+                f"{shifts.max():,.0f} standard errors. Check prior, or prior_mean and prior_var, "
+                "against the units of the data, or leave them out."
             )
     scale = model.scale
     if scale is not None and not scale.prior.is_default:
@@ -35,6 +36,6 @@ def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[
             name = scale.parameter.scale
             notes.append(
                 f"The prior holds {name} near {laplace.scale:.3g}, where the data alone would put "
-                f"it near {tried[values.argmax()]:.2g}. Check prior_override."
+                f"it near {tried[values.argmax()]:.2g}. Check prior or prior_override."
             )
     return notes

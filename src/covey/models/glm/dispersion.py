@@ -25,16 +25,18 @@ def overdispersion(design: Design, model: Glm, coefficients: np.ndarray) -> floa
     means, variances, skews, room = family.moments(outcome, eta)
     residuals = outcome.y - means
     # A row with a tiny mean says little about the intervals, and could swamp the sum.
-    weights = (room > 0) * np.minimum(variances, 1)
-    excess = weights @ np.nan_to_num((residuals**2 - skews * residuals) / variances)
+    weights, count = (room > 0) * np.minimum(variances, 1), model.original.total()
+    excess = outcome.total(weights * np.nan_to_num((residuals**2 - skews * residuals) / variances))
     # Each coefficient takes up one row's worth, mostly from the rows that weigh most.
-    used = len(model.qr.pivots) / rows
-    expected = weights.sum() - used * len(means) * (weights @ weights) / max(weights.sum(), 1)
+    used, total = len(model.qr.pivots) / count, outcome.total(weights)
+    expected = total - used * outcome.total() * outcome.total(weights**2) / max(total, 1)
     if used >= 1 or expected < 1 or excess <= _LEAST_RATIO * expected:
         return None
     # Few rows or small counts skew the sum, so its tail is that of a gamma with the same skew.
-    second = 2 * (1 - used) * weights**2 @ room
-    third = 4 * (1 - used) * (2 * weights**3 + weights**3 / np.maximum(variances, 1e-300)) @ room
+    second = 2 * (1 - used) * outcome.total(weights**2 * room)
+    third = (
+        4 * (1 - used) * outcome.total(weights**3 * (2 + 1 / np.maximum(variances, 1e-300)) * room)
+    )
     shape = 4 * second**3 / third**2
     chance = special.gammaincc(shape, shape + (excess - expected) * np.sqrt(shape / second))
     return float(excess / expected) if chance < _CHANCE else None

@@ -1,8 +1,12 @@
 """The result of `glm_cmcmc`."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from covey import pipeline
 from covey.models.glm.sampler import GlmState, extended
 from covey.results.regression import RegressionFit
+from covey.results.report import Code
 
 
 class GlmFit(RegressionFit[GlmState]):
@@ -58,12 +62,27 @@ class GlmFit(RegressionFit[GlmState]):
             remarks.append(
                 f"The counts are overdispersed: they vary {ratio:,.1f} times as much as the "
                 f"{self.family.name} family allows, so intervals should be about {ratio**0.5:,.1f} "
-                "times as wide as these. A term that the model lacks may explain it."
+                "times as wide as these. A term that the model lacks may explain it. If not, refit:"
             )
+            remarks.append(Code(self._call_with(str(self.family.overdispersed))))
         return remarks
 
+    def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
+        variables, first = super()._variables(), len(self._coefficient_names)
+        if not self.family.has_cuts:
+            return variables
+        between = [name[len("cut[") : -1] for name in self._record.names[first:]]
+        return {"beta": variables["beta"], "cut": (slice(first, None), "between", between)}
+
+    def _call_with(self, family: str) -> str:
+        weighting = self._specification.weighting
+        weights = f", {weighting.argument}={weighting.column!r}" if weighting else ""
+        return f"covey.glm_cmcmc({' '.join(self.formula.split())!r}, data, {family!r}{weights})"
+
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
-        facts = self._facts() + [("", p.description) for p in self._record.state.scale_priors]
+        state = self._record.state
+        priors = [*state.scale_priors, *filter(None, [state.cut_prior])]
+        facts = self._facts([prior.description for prior in priors])  # type: ignore[attr-defined]
         if self.family.variance:
             facts.insert(1, ("Variance", self.family.variance))
         return f"Bayesian GLM: {self.family.name} family, {self.family.link} link", facts

@@ -1,37 +1,69 @@
-"""The posterior of a GLM whose rows take extra parameters, such as theta."""
+"""The posterior of a GLM whose rows take extra parameters, such as theta or the cuts."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from covey.backends.dispatch import Likelihood
+from covey.fixed_effects.joint_newton import JointSearch
 from covey.fixed_effects.laplace import Laplace
-from covey.fixed_effects.model import Glm
-from covey.fixed_effects.newton import ModeSearch
-from covey.models.glm.modes import NEGLIGIBLE
 from covey.models.glm.posterior import Parts, Posterior
-from covey.sampling.location_scale import LocationScale
-from covey.sampling.warp import piecewise_linear
+from covey.sampling.grid import Grid
+from covey.sampling.warp import NODES, Warp, piecewise_linear
 
-# On the extras' axes, how far to each side of their priors' middles rival modes are sought from.
-_RIVAL_STARTS = (-5.0, 2.0)
+# In sds, where the marginal of an axis is tabulated. One with a smaller sd is about normal.
+_PROFILE, _LEAST_SKEWED_SD = 2 * np.sinh(np.linspace(-3.4, 3.4, 32)), 0.05
+
+
+class Axes(NamedTuple):
+    """The extras' coordinates. `root` correlates them, and `warp` takes them to their axes.
+
+    Between the two they are `at_mode` there, and move the coefficients by their `drift`.
+    """
+
+    root: np.ndarray
+    warp: Warp
+    at_mode: np.ndarray
+    drift: np.ndarray
+
+    @classmethod
+    def of(cls, search: JointSearch, mode: Laplace) -> "Axes":
+        assert mode.joint is not None
+        covariance = mode.joint.root @ mode.joint.root.T
+        sds = np.sqrt(covariance.diagonal())
+        logs = np.tile(-0.5 * _PROFILE**2, (len(sds), 1))
+        if len(skewed := np.flatnonzero(sds > _LEAST_SKEWED_SD)):
+            logs[skewed] = _profiles(search, mode, covariance[skewed] / sds[skewed, None])
+        warp = Warp.to(Grid(_PROFILE, logs)) if len(sds) else Warp(*np.zeros((2, 0, len(NODES))))
+        warp = Warp(mode.axes[:, None] + sds[:, None] * warp.values, sds[:, None] * warp.slopes)
+        at_mode = warp.inverse(mode.axes[None])[0].clip(-2, 2)
+        return cls(mode.joint.root / sds[:, None], warp, at_mode, sds[:, None] * mode.joint.drift)
+
+
+def _profiles(search: JointSearch, mode: Laplace, directions: np.ndarray) -> np.ndarray:
+    """About the log marginal along each direction, with all else following as it does at first."""
+    assert mode.joint is not None
+    shifts = (directions[:, None] * _PROFILE[:, None]).reshape(-1, len(mode.axes))
+    logs = search.log_densities(mode.centre + shifts @ mode.joint.drift, mode.axes + shifts)[0]
+    if mode.sums is None:
+        logs += mode.log_volume(np.exp(search.log_ratios(mode, mode.axes + shifts)))
+    logs = np.fmax(logs, -1e300).reshape(len(directions), -1)
+    return np.maximum(logs - logs.max(axis=1, keepdims=True), -700)
 
 
 class _Unpacked(NamedTuple):
-    """The likelihood's `arguments` are z and the extras; `rest` is all of the density but that.
+    """`jacobian` is a log. `ratio` is of the data's precision on z to its own at the mode.
 
-    By point and extra: the slopes in its coordinate of the extra, of the log `ratio` of the data's
-    precision to its own at the mode, and of the extra's prior and Jacobian.
+    The rest are by point and axis: the warp's slope, the slope of that, and that of the log ratio.
     """
 
-    arguments: np.ndarray
-    rest: np.ndarray
+    z: np.ndarray
+    axes: np.ndarray
+    jacobian: np.ndarray
     sds: np.ndarray
     ratio: np.ndarray
-    extra_slopes: np.ndarray
+    stretch: np.ndarray
+    curvature: np.ndarray
     ratio_slopes: np.ndarray
-    own_slopes: np.ndarray
 
 
 class JointPosterior(Posterior):
@@ -40,84 +72,83 @@ class JointPosterior(Posterior):
     The others are z, standardised by its approximate mean and sd at those extras.
     """
 
-    def __init__(self, model: Glm, likelihood: Likelihood, laplace: Laplace) -> None:
-        super().__init__(likelihood, laplace)
-        self._width, self.dimension = self.dimension, model.dimension
-        powers = [parameter.power for parameter in model.outcome.family.parameters]
-        self._extras = list(zip(powers, model.scale_priors, laplace.marginals, strict=True))
+    def __init__(self, search: JointSearch, laplace: Laplace) -> None:
+        super().__init__(search.likelihood, laplace, search.model.prior)
+        self._width, self.dimension, self._extras = (
+            self.dimension,
+            search.model.dimension,
+            search.extras,
+        )
+        self._axes = axes = Axes.of(search, laplace)
+        self._drift = np.linalg.solve(laplace.basis, axes.drift.T).T
+        self._log_ratios = np.zeros((0, len(NODES)))
+        if self._extras.sets_precision:
+            moved = np.tile(laplace.axes, (len(axes.root), len(NODES), 1))
+            for at, values in enumerate(axes.warp.values):
+                moved[at, :, at] = values
+            self._log_ratios = search.log_ratios(laplace, np.vstack([*moved])).reshape(
+                len(moved), -1
+            )
+
+    @property
+    def directions(self) -> np.ndarray:
+        directions, width = super().directions, self._width
+        directions[:, width:] = (
+            np.vstack([self._axes.drift.T, np.eye(len(self._drift))]) @ self._axes.root
+        )
+        return directions
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        z, extras = np.split(self._unpack(points).arguments, [self._width], axis=1)
-        return np.hstack([self.laplace.coefficients(z), np.exp(extras)])
+        found = self._unpack(points)
+        return self._extras.parameters(self.laplace.coefficients(found.z), found.axes)
 
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
-        points, width = np.zeros(parameters.shape), self._width
-        for at, (power, prior, marginal) in enumerate(self._extras, start=width):
-            points[:, at] = marginal.warp.inverse(prior.axis(parameters[:, [at]] ** (1 / power)))[
-                :, 0
-            ]
-        means, sds = self.laplace.conditional(self._unpack(points).ratio)
-        points[:, :width] = (super().points_of(parameters[:, :width]) - means) / sds
+        (coefficients, axes), points = self._extras.split(parameters), np.zeros(parameters.shape)
+        points[:, self._width :] = np.linalg.solve(
+            self._axes.root, self._axes.warp.inverse(axes).T
+        ).T
+        found = self._unpack(points)
+        points[:, : self._width] = (super().points_of(coefficients) - found.z) / found.sds
         return points
+
+    def straightened(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = self._unpack(points)
+        return found.z, found.sds
 
     def parts(self, points: np.ndarray) -> Parts:
         found = self._unpack(points)
-        return found.arguments, np.ones(len(points)), found.rest
+        arguments, rest = self._arguments_and_rest(found, self.laplace.coefficients(found.z))
+        return arguments, np.ones(len(points)), rest
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found, width = self._unpack(points), self._width
-        fits, slopes = self.likelihood.values_and_gradients(found.arguments)
-        z_slopes = slopes[:, :width] + self.prior_slope(found.arguments[:, :width])
-        by_ratio = self.laplace.log_ratio_slope(found.ratio, points[:, :width], z_slopes)
-        last = slopes[:, width:] * found.extra_slopes + by_ratio[:, None] * found.ratio_slopes
-        return fits + found.rest, np.hstack([z_slopes * found.sds, last + found.own_slopes])
+        found, width, extras = self._unpack(points), self._width, self._extras
+        coefficients = self.laplace.coefficients(found.z)
+        arguments, rest = self._arguments_and_rest(found, coefficients)
+        fits, slopes = self.likelihood.values_and_gradients(arguments)
+        on_axes, pulls = extras.prior_slopes(found.axes, coefficients)
+        on_axes += extras.pulled_back(found.axes, slopes[:, width:])
+        in_z = slopes[:, :width] + self.prior_slope(found.z) + pulls @ self.laplace.basis
+        last = on_axes * found.stretch + found.curvature / found.stretch + in_z @ self._drift.T
+        if extras.sets_precision:
+            by_ratio = self.laplace.log_ratio_slope(found.ratio, points[:, :width], in_z)
+            last += by_ratio[:, None] * found.ratio_slopes
+        return fits + rest, np.hstack([in_z * found.sds, last @ self._axes.root])
+
+    def _arguments_and_rest(
+        self, found: _Unpacked, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        log_prior = self.log_prior(found.z) + self._extras.log_prior(found.axes, coefficients)
+        return np.hstack([found.z, self._extras.arguments(found.axes)]), log_prior + found.jacobian
 
     def _unpack(self, points: np.ndarray) -> _Unpacked:
-        arguments, width = np.empty(points.shape), self._width
-        rest, log_ratio = np.zeros((2, len(points)))
-        slopes = np.empty((3, len(points), len(self._extras)))
-        for at, (power, prior, marginal) in enumerate(self._extras):
-            axis, stretch, curvature = np.array(marginal.warp(points[:, [width + at]]))[:, :, 0]
-            own, slopes[1, :, at] = piecewise_linear(points[:, width + at], marginal.log_ratios)
-            arguments[:, width + at] = power * np.log(prior.scale(axis))
-            rest, log_ratio = rest + prior.log_density(axis) + np.log(stretch), log_ratio + own
-            slopes[0, :, at] = power * prior.log_scale_slope(axis) * stretch
-            slopes[2, :, at] = prior.log_density_slope(axis) * stretch + curvature / stretch
-        means, sds = self.laplace.conditional(ratio := np.exp(log_ratio))
-        z = arguments[:, :width] = means + sds * points[:, :width]
-        rest += self.log_prior(z) + np.log(sds).sum(axis=1)
-        return _Unpacked(arguments, rest, sds, ratio, *slopes)
-
-
-def joint_posterior(
-    search: ModeSearch, first: Laplace
-) -> tuple[JointPosterior, list[LocationScale]]:
-    """About its best mode; and, unless that is all, the shape of each.
-
-    If an explicit prior and the data conflict, a second mode lets an extra absorb the data.
-    """
-    model, modes = search.model, [first]
-    if not model.prior.is_default:
-        powers = np.array([parameter.power for parameter in model.outcome.family.parameters])
-        for shift in _RIVAL_STARTS:
-            start = replace(first, extras=model.first_extras + powers * shift)
-            modes.append(search.mode(search.mode(start, holds_extras=True)))
-    masses = np.fmax([_log_mass(model, mode) for mode in modes], -np.inf)
-    posterior = JointPosterior(model, search.likelihood, modes[int(masses.argmax())])
-    shapes = [LocationScale.standard(model.dimension)]
-    for mode, mass in zip(modes, masses, strict=True):
-        if mass > masses.max() - NEGLIGIBLE and mode is not posterior.laplace:
-            steps = np.eye(model.dimension + 1, model.dimension, -1)
-            own = JointPosterior(model, search.likelihood, mode).parameters(steps)
-            centre, *others = posterior.points_of(own)
-            if np.linalg.norm(centre) > 1:
-                shapes.append(LocationScale(centre, (np.array(others) - centre).T))
-    return posterior, shapes if len(shapes) > 1 else []
-
-
-def _log_mass(model: Glm, mode: Laplace) -> float:
-    total = mode.fit + model.prior.log_density(mode.centre) + np.log(mode.prior_precision).sum() / 2
-    for prior, marginal in zip(model.scale_priors, mode.marginals, strict=True):
-        axis, stretch, _ = marginal.warp(np.zeros((1, 1)))
-        total += (prior.log_density(axis) + np.log(stretch)).item()
-    return float(total)
+        standard = points[:, self._width :] @ self._axes.root.T
+        (axes, stretch, curvature), log_ratio = self._axes.warp(standard), np.zeros(len(points))
+        slopes, z = np.zeros(standard.shape), (standard - self._axes.at_mode) @ self._drift
+        for at, log_ratios in enumerate(self._log_ratios):
+            own, slopes[:, at] = piecewise_linear(standard[:, at], log_ratios)
+            log_ratio += own
+        ratio = np.exp(log_ratio if self._extras.sets_precision else log_ratio[:1])
+        means, sds = self.laplace.conditional(ratio)
+        z += means + sds * points[:, : self._width]
+        jacobian = np.log(stretch).sum(axis=1) + np.log(sds).sum(axis=1)
+        return _Unpacked(z, axes, jacobian, sds, ratio, stretch, curvature, slopes)

@@ -22,7 +22,13 @@ _ROUNDING = 1e-13
 def widest_factor(model: Glm) -> int | None:
     """Its entry among the codes, if it has most of the columns, and too many to thin the rows."""
     matrix, (rows, width) = model.matrix, model.matrix.shape
-    if model.scale_priors or matrix.is_dense or width < _LEAST_LEVELS or width**3 < 2 * rows**1.5:
+    if (
+        model.scale
+        or model.extras
+        or matrix.is_dense
+        or width < _LEAST_LEVELS
+        or width**3 < 2 * rows**1.5
+    ):
         return None
     spans = matrix.codes.max(axis=0) - matrix.codes.min(axis=0) + 1
     return int(spans.argmax()) if 0.7 * width < spans.max() < width else None
@@ -36,6 +42,7 @@ class LevelPosterior(Posterior):
     ) -> None:
         matrix, prior = model.matrix, model.prior
         self.likelihood, self.laplace, self.dimension = likelihood, laplace, matrix.width
+        self.prior = prior
         codes, values = matrix.codes[:, entry], matrix.values[:, entry]
         self._own = own = slice(codes.min(), codes.max() + 1)
         self._others = others = np.delete(np.arange(matrix.width), own)
@@ -82,13 +89,18 @@ class LevelPosterior(Posterior):
 
     def parts(self, points: np.ndarray) -> Parts:
         warped, slopes, _ = self._warp(points)
-        rest = self._prior_at(warped)[0] + np.log(slopes).sum(axis=1)
-        return self._placed(warped), np.ones(len(points)), rest
+        placed, prior = self._placed(warped), self.prior
+        log_prior = prior.exact_log_density(placed) if prior.shaped else self._prior_at(warped)[0]
+        return placed, np.ones(len(points)), log_prior + np.log(slopes).sum(axis=1)
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         warped, slopes, curvatures = self._warp(points)
-        fits, along = self.likelihood.values_and_gradients(self._placed(warped))
-        log_prior, pulls = self._prior_at(warped)
+        fits, along = self.likelihood.values_and_gradients(placed := self._placed(warped))
+        if self.prior.shaped:
+            log_prior, pulls = self.prior.exact_log_density(placed), np.zeros(1)
+            along += self.prior.exact_slope(placed)
+        else:
+            log_prior, pulls = self._prior_at(warped)
         gradients = np.hstack([along[:, self._own] * self._sds, along @ self._across]) - pulls
         gradients[:, : self._count] = gradients[:, : self._count] * slopes + curvatures / slopes
         return fits + log_prior + np.log(slopes).sum(axis=1), gradients

@@ -36,8 +36,9 @@ class LinearPosterior:
     projected: np.ndarray
 
     @classmethod
-    def of(cls, model: Glm, scale: Scale) -> "LinearPosterior":
-        qr = model.qr
+    def of(cls, model: Glm) -> "LinearPosterior":
+        qr, scale = model.qr, model.scale
+        assert scale is not None
         spare = model.count - len(qr.pivots)
         guess = qr.residual / math.sqrt(spare) if spare > 0 else 0.0
         found = cls._about(model, scale, guess or float(scale.prior.quantile(np.array(0.6))))

@@ -17,6 +17,7 @@ from covey.fixed_effects.newton import Derivatives, ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.linalg.design_matrix import squared_norms
 from covey.models.glm.posterior import ScaledPosterior
+from covey.priors.coefficients import NormalPrior
 from covey.sampling.location_scale import LocationScale
 
 # In log mass: a region this far below the best mode is not worth a visit.
@@ -46,14 +47,18 @@ def find_modes(
     regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
     if search.model.outcome.family.has_plateau:
         regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
-    posterior = ScaledPosterior(search.likelihood, best, scale)
+    posterior = ScaledPosterior(search.likelihood, best, search.model)
     guesses = [posterior.shape_of(*region) for region in regions]
     return posterior, guesses and [LocationScale.standard(posterior.dimension), *guesses]
 
 
+def is_strained(prior: NormalPrior, mode: Laplace) -> bool:
+    return bool(prior.log_density(mode.centre) < -_STRAINED_PRIOR)
+
+
 def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
     outcome, prior = search.model.original, search.model.prior
-    if prior.log_density(first.centre) < -_STRAINED_PRIOR:
+    if is_strained(prior, first):
         yield search.best_of(prior.mean[None], np.linalg.inv(prior.root), from_the_data=True)
     if not outcome.family.has_plateau:
         return

@@ -1,28 +1,32 @@
 """Chooses how a GLM is sampled, and warms its particles up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covey.backends.dispatch import Likelihood, choose_likelihood, cpu_likelihood
 from covey.errors import check_choice
 from covey.families.base import Family
+from covey.fixed_effects.joint_newton import JointSearch, search_for
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
-from covey.fixed_effects.scale import Scale
+from covey.fixed_effects.stand_ins import matched
 from covey.models.glm.expansion import Expansion
-from covey.models.glm.joint import joint_posterior
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
+from covey.models.glm.outliers import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
+from covey.models.glm.prior_lines import prior_jumps
+from covey.models.glm.rivals import joint_posterior
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
 from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
 from covey.sampling.moves.independence import Independence
+from covey.sampling.moves.line_jumps import Cone, Lines, WithLineJumps
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
@@ -31,12 +35,13 @@ from covey.sampling.warmup import WarmUp
 MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
 # Past this efficiency of a proposal at the mode, a better one would not repay its making.
 _NEAR_NORMAL = 0.85
+_MOST_MATCHINGS, _JUMPS_BURN_IN = 5, 12
 
 
 def check_move(move: str, family: Family) -> None:
     if check_choice("move", move, MOVES) == "direct" and not family.is_linear:
         raise ValueError(f"move='direct' is only for gaussian('identity'), not {family}.")
-    if move == "thinning" and not family.third_derivative_bound:
+    if move == "thinning" and not family.may_thin:
         raise ValueError(f"move='thinning' has no bound for the {family.name} family.")
 
 
@@ -59,20 +64,27 @@ def plan(
     mode: Laplace | None = None,
 ) -> tuple[Posterior, Start]:
     particles = settings.particles(model.dimension, move)
-    planner = _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
-    if model.scale is not None and model.outcome.family.is_linear:
-        return planner.linear(model.scale)
-    search = ModeSearch(model, likelihood, workers)
+
+    def planner() -> _Planner:
+        return _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
+
+    if model.outcome.family.is_linear:
+        return planner().linear()
+    search = search_for(model, likelihood, workers)
     mode = mode or search.first_mode()
-    if found := planner.by_levels(search, mode):
+    for _ in range(_MOST_MATCHINGS * bool(model.prior.shaped)):
+        if (prior := matched(model.prior, mode)) is model.prior:
+            break
+        search = search_for(model := model.with_prior(prior), likelihood, workers)
+        mode = search.mode(mode)
+    if found := planner().by_levels(search, mode):
         return found
+    if isinstance(search, JointSearch):
+        return planner().around(*joint_posterior(search, mode))
     if model.scale is not None:
-        return planner.around(*find_modes(search, model.scale, mode))
-    if len(mode.extras):
-        return planner.around(*joint_posterior(search, mode))
-    return planner.around(
-        Posterior(likelihood, search.diagonalised(mode) if mode.sums else mode), []
-    )
+        return planner().around(*find_modes(search, model.scale, mode))
+    mode = search.diagonalised(mode) if mode.sums else mode
+    return planner().around(Posterior(likelihood, mode, model.prior), [])
 
 
 @dataclass(frozen=True)
@@ -85,10 +97,17 @@ class _Planner:
     rng: np.random.Generator
     workers: Workers
 
-    def linear(self, scale: Scale) -> tuple[Posterior, Start]:
-        linear = LinearPosterior.of(self.model, scale)
-        posterior = ScaledPosterior(self.likelihood, linear.laplace(), scale)
-        if self.move in ("auto", "direct"):
+    def linear(self) -> tuple[Posterior, Start]:
+        model = self.model
+        if self.move == "direct" and model.prior.shaped:
+            raise ValueError("move='direct' needs normal priors on the coefficients.")
+        laplace = (linear := LinearPosterior.of(model)).laplace()
+        for _ in range(_MOST_MATCHINGS * bool(model.prior.shaped)):
+            if (prior := matched(model.prior, laplace)) is model.prior:
+                break
+            laplace = (linear := LinearPosterior.of(model := model.with_prior(prior))).laplace()
+        posterior = ScaledPosterior(self.likelihood, laplace, model)
+        if self.move in ("auto", "direct") and not model.prior.shaped:
             points = np.zeros((self.particles, posterior.dimension))
             return posterior, Start(Direct(linear.draw_points), points)
         return self.around(posterior, linear.modes() if len(linear.grid.valleys()) else [])
@@ -99,6 +118,8 @@ class _Planner:
             return None
         if mode.sums and not model.prior.is_default:  # To judge whether it overrules the data.
             mode = search.diagonalised(mode)
+        if self._jumps(Posterior(self.likelihood, mode, model.prior))[0]:
+            return None
         posterior = LevelPosterior(model, self.likelihood, mode, entry, self.workers)
         start = self._if_promising(posterior, posterior.doubtful_directions, 0.0)
         return (posterior, start) if start else None
@@ -106,8 +127,10 @@ class _Planner:
     def around(self, posterior: Posterior, modes: list[LocationScale]) -> tuple[Posterior, Start]:
         """About the posterior's one mode, or all of several."""
         model, move, standard = self.model, self.move, LocationScale.standard(posterior.dimension)
+        full_pass, (lines, cones) = "auto" if move == "thinning" else move, self._jumps(posterior)
+        if lines:
+            return posterior, self._with_jumps(posterior, modes, full_pass, lines, cones)
         if modes:
-            full_pass = "auto" if move == "thinning" else move
             return posterior, self._warm_up(posterior).multimodal(modes, full_pass)
         if model.outcome.family.has_plateau:
             return posterior, self._warm_up(posterior).near_mode(standard, move)
@@ -128,6 +151,31 @@ class _Planner:
                 if move == "thinning" or is_cheap or isinstance(inner.move, Independence):
                     return posterior, thinning_start(inner, thinned, posterior, self.rng)
         return posterior, self._warm_up(posterior).near_mode(standard, move)
+
+    def _jumps(self, posterior: Posterior) -> tuple[list[Lines], list[Cone]]:
+        model = self.model
+        lines, cones = prior_jumps(posterior) if model.prior.shaped else ([], [])
+        if model.outcome.family.resists_outliers:
+            lines += filter(None, [outlier_lines(posterior, model, self.workers)])
+        return lines, cones
+
+    def _with_jumps(
+        self,
+        posterior: Posterior,
+        modes: list[LocationScale],
+        move: str,
+        lines: list[Lines],
+        cones: list[Cone],
+    ) -> Start:
+        warm_up, standard = self._warm_up(posterior), LocationScale.standard(posterior.dimension)
+
+        def joined(start: Start) -> Start:
+            jumping = replace(start, move=WithLineJumps(start.move, lines, cones))
+            return jumping.advanced(posterior, _JUMPS_BURN_IN, self.rng)
+
+        return (
+            warm_up.multimodal(modes, move) if modes else warm_up.near_mode(standard, move)
+        ).changed(joined)
 
     def _if_promising(
         self, posterior: Posterior, directions: np.ndarray, least_efficiency: float

@@ -7,7 +7,8 @@ import numpy as np
 
 from covey.backends.dispatch import Likelihood
 from covey.fixed_effects.laplace import Laplace
-from covey.fixed_effects.scale import Scale
+from covey.fixed_effects.model import Glm
+from covey.priors.coefficients import NormalPrior
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.warp import Warp
 
@@ -38,8 +39,9 @@ class Whitened:
 class Posterior:
     """For families with no scale parameter. A point is the z of `Laplace`."""
 
-    def __init__(self, likelihood: Likelihood, laplace: Laplace) -> None:
+    def __init__(self, likelihood: Likelihood, laplace: Laplace, prior: NormalPrior) -> None:
         self.likelihood: Likelihood = Whitened(likelihood, laplace)
+        self.prior = prior
         self.laplace, self.dimension, self.cost = laplace, len(laplace.centre), self.likelihood.cost
 
     def with_likelihood(self, in_z: Likelihood) -> Self:
@@ -59,6 +61,10 @@ class Posterior:
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
         return np.linalg.solve(self.laplace.basis, (parameters - self.laplace.centre).T).T
 
+    def straightened(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points' z, and its slope in each of their first coordinates."""
+        return points, np.ones(points.shape)
+
     def parts(self, points: np.ndarray) -> Parts:
         return points, np.ones(len(points)), self.log_prior(points)
 
@@ -71,9 +77,13 @@ class Posterior:
         return fits + self.log_prior(points), slopes + self.prior_slope(points)
 
     def log_prior(self, z: np.ndarray) -> np.ndarray:
+        if self.prior.shaped:
+            return self.prior.exact_log_density(self.laplace.coefficients(z))
         return z @ self.laplace.prior_slope - 0.5 * np.square(z) @ self.laplace.prior_precision
 
     def prior_slope(self, z: np.ndarray) -> np.ndarray:
+        if self.prior.shaped:
+            return self.prior.exact_slope(self.laplace.coefficients(z)) @ self.laplace.basis
         return self.laplace.prior_slope - z * self.laplace.prior_precision
 
 
@@ -84,9 +94,10 @@ class ScaledPosterior(Posterior):
     the funnel between them.
     """
 
-    def __init__(self, likelihood: Likelihood, laplace: Laplace, scale: Scale) -> None:
-        super().__init__(likelihood, laplace)
-        self.scale, self.dimension = scale, self.dimension + 1
+    def __init__(self, likelihood: Likelihood, laplace: Laplace, model: Glm) -> None:
+        super().__init__(likelihood, laplace, model.prior)
+        assert model.scale is not None
+        self.scale, self.dimension = model.scale, self.dimension + 1
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         _, scale, z, _ = self._unpack(points)
@@ -105,6 +116,9 @@ class ScaledPosterior(Posterior):
         root[:-1, :-1] = z.root / sds.T
         last = (axis - self.laplace.axis) / self.laplace.axis_sd
         return LocationScale(np.append((z.centre - means) / sds, last), root)
+
+    def straightened(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._unpack(points)[2:]
 
     def parts(self, points: np.ndarray) -> Parts:
         axis, scale, z, sds = self._unpack(points)

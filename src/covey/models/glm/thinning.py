@@ -7,7 +7,7 @@ exact Bayesian inference with large datasets". docs/thinning.md shows why it is 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from covey.compiled.likelihood import TILE_ROWS
 from covey.compiled.simd import WIDTH, aligned_zeros, padded_order
 from covey.compiled.thinning import MARGIN, thinning_loop
 from covey.fixed_effects.model import Glm
-from covey.models.glm.expansion import Expansion, Surrogate
+from covey.models.glm.expansion import Expansion, surrogate_of
 from covey.models.glm.posterior import Warped
 from covey.runtime.workers import Workers, slices
 from covey.sampling.moves.independence import Independence, scan
@@ -37,30 +37,59 @@ _QUIET = 300.0, 10_000.0
 # Blocks of particles are corrected together, up to this many cells of their visited rows.
 _CELLS_PER_TASK = 2**16
 _BURN_IN = 2
+# In sds, how far an extra's rates hold. Its curvatures come of differences, which err a little.
+_EXTRA_REACH, _DIFFERENCES_MARGIN = 3.9, 1.01
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where z is within the `radius`, and each of any extras within its reach of the `mode`'s."""
+
+    radius: float
+    mode: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    reaches: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def holds(self, arguments: np.ndarray, times: float = 1.0) -> np.ndarray:
+        z, extras = np.split(arguments, [arguments.shape[1] - len(self.mode)], axis=1)
+        is_near = np.einsum("ij,ij->i", z, z) <= (times * self.radius) ** 2
+        return is_near & (np.abs(extras - self.mode) <= times * self.reaches).all(axis=1)
 
 
 @dataclass(frozen=True)
 class Rates:
-    """They bound each light row's remainder, for z within `radius` and up to a `precision`.
+    """They bound each light row's remainder within a `region`, and up to a `precision`.
 
     `cumulative` is their running total.
     """
 
-    radius: float
+    region: Region
     precision: float
     heavy: np.ndarray
     cumulative: np.ndarray
 
     @classmethod
-    def of(cls, expansion: Expansion, radius: float, precision: float, workers: Workers) -> "Rates":
-        model, rates = expansion.model, np.empty(len(expansion.eta))
+    def of(
+        cls, expansion: Expansion, region: Region, precision: float, workers: Workers
+    ) -> "Rates":
+        model, rates, radius = expansion.model, np.empty(len(expansion.eta)), region.radius
 
         def fill(block: slice) -> None:
             outcome, reach = model.outcome[block], radius * expansion.norms[block]
-            curvatures = expansion.curvatures[block] / outcome.weighted(np.ones(1))
-            arguments = outcome, expansion.eta[block], curvatures, reach
-            third = outcome.weighted(outcome.family.third_derivative_bound(*arguments))
-            bounds = reach * (third * reach**2 / 6 + np.abs(expansion.tilts[block]))
+            family, eta = outcome.family, expansion.eta[block]
+            if len(region.mode):
+                places = outcome.packed().extra_places
+                extras = ([own[at] for at in places] for own in (region.mode, region.reaches))
+                third = _DIFFERENCES_MARGIN * family.joint_derivative_bound(
+                    outcome, eta, reach, *extras
+                )
+            else:
+                curvatures = expansion.curvatures[block] / outcome.weighted(np.ones(1))
+                third = (
+                    family.third_derivative_bound(outcome, eta, curvatures, reach)
+                    * reach**2
+                    * reach
+                )
+            bounds = outcome.weighted(third) / 6 + reach * np.abs(expansion.tilts[block])
             rates[block] = MARGIN * precision * bounds
 
         list(workers.map(fill, slices(len(rates), 2**16)))
@@ -68,7 +97,7 @@ class Rates:
         rates *= max((_QUIET[0] + _QUIET[1] / model.matrix.width**2) * total / radius**3, 1)
         heavy = np.flatnonzero(~(2 * rates < _MOST_VISITS_OF_A_ROW))
         rates[heavy] = 0
-        return cls(radius, precision, heavy, np.cumsum(rates, out=rates))
+        return cls(region, precision, heavy, np.cumsum(rates, out=rates))
 
     @property
     def visits(self) -> float:
@@ -84,22 +113,22 @@ class Rates:
 
 
 class _Nearby:
-    """A likelihood within a radius, and the exact one beyond it."""
+    """A likelihood in and just around a region, and the exact one beyond."""
 
     name = "cpu"
 
-    def __init__(self, near: Likelihood, exact: Likelihood, radius: float) -> None:
-        self._near, self._exact, self._radius, self.cost = near, exact, radius, near.cost
+    def __init__(self, near: Likelihood, exact: Likelihood, region: Region) -> None:
+        self._near, self._exact, self._region, self.cost = near, exact, region, near.cost
 
     def values(self, z: np.ndarray) -> np.ndarray:
         values = self._near.values(z)
-        if (far := np.linalg.norm(z, axis=1) > self._radius).any():
+        if (far := ~self._region.holds(z, 1.2)).any():
             values[far] = self._exact.values(z[far])
         return values
 
     def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = self._near.values_and_gradients(z)
-        if (far := np.linalg.norm(z, axis=1) > self._radius).any():
+        if (far := ~self._region.holds(z, 1.2)).any():
             values[far], gradients[far] = self._exact.values_and_gradients(z[far])
         return values, gradients
 
@@ -108,27 +137,31 @@ class Thinned:
     """A posterior, given a fresh draw of its rows. `approximation` is for tuning and proposing."""
 
     def __init__(self, exact: Warped, expansion: Expansion, rates: Rates, workers: Workers) -> None:
+        if len(rates.region.mode):
+            expansion = expansion.with_extras(rates.region.reaches, workers)
         self._exact, self._expansion, self._rates, self._workers = exact, expansion, rates, workers
-        self._surrogate = Surrogate(expansion, rates.heavy, None, workers)
+        self._surrogate = surrogate_of(expansion, rates.heavy, None, workers)
         self.cost = cost_of(expansion.model, rates)
         # An even sample of the light rows, each standing for those about it.
         rng, step = np.random.default_rng(0), 1.0
         positions = np.arange(rng.random() * step, rates.cumulative[-1], step)
         light = np.searchsorted(rates.cumulative, positions, side="right")
         times = np.append(np.ones(len(rates.heavy)), step / rates.at(light))
-        near = Surrogate(expansion, np.append(rates.heavy, light), times, workers)
-        nearby = _Nearby(near, exact.likelihood, 1.2 * rates.radius)
+        near = surrogate_of(expansion, np.append(rates.heavy, light), times, workers)
+        nearby = _Nearby(near, exact.likelihood, rates.region)
         self.approximation = exact.with_likelihood(nearby)
 
     def log_densities(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Of (steps, particles, dimension). Each particle draws its rows at its first point."""
         expansion, rates, (steps, count, dimension) = self._expansion, self._rates, points.shape
         z, precisions, rest = self._exact.parts(points.reshape(-1, dimension))
-        lengths = np.sqrt(np.einsum("ij,ij->i", z, z))
-        is_far = ~((lengths <= rates.radius) & (precisions <= rates.precision))
-        values, changes = self._surrogate.values(z), z @ expansion.laplace.basis.T
+        is_far = ~(rates.region.holds(z) & (precisions <= rates.precision))
+        laplace, width = expansion.laplace, expansion.model.matrix.width
+        values, changes = self._surrogate.values(z), z[:, :width] @ laplace.basis.T
+        changes = np.hstack([changes, z[:, width:]]) if len(laplace.extras) else changes
         if is_far.any():
-            values[is_far], changes[is_far] = self._exact.likelihood.values(z[is_far]), 0
+            values[is_far] = self._exact.likelihood.values(z[is_far])
+            changes[is_far] = np.append(np.zeros(width), laplace.extras)
         values = (values * precisions + rest).reshape(steps, count)
         # By block of particles, step and lane.
         lanes = padded_order(count).reshape(-1, 1, WIDTH)
@@ -159,16 +192,17 @@ class Thinned:
             return totals
         outcome, starts = expansion.at_mode(rows), np.cumsum([0, *map(len, visited)])
         packed, weights = outcome.packed(), outcome.weighted(np.ones(len(rows)))
-        quadratic = expansion.tilts[rows] / weights, expansion.curvatures[rows] / weights
+        quadratic = expansion.tilts[rows] / weights, expansion.row_curvatures(rows)
         thinning_loop(packed.likelihood)(
             expansion.model.matrix[rows].arrays(),
             packed.of_block(slice(None)),
             (*quadratic, weights / self._rates.at(rows), np.concatenate(uniforms), starts),
+            np.repeat(expansion.laplace.extras, WIDTH),
             changes,
             precisions,
             totals,
             broken,
-            aligned_zeros(4, TILE_ROWS * WIDTH),
+            aligned_zeros(4 + packed.likelihood.extras, TILE_ROWS * WIDTH),
         )
         if broken[0]:
             raise RuntimeError(
@@ -213,7 +247,7 @@ class Thinning:
 def may_pay(model: Glm) -> bool:
     """Whether a full pass costs enough for any rates to be worth finding."""
     is_dear = model.matrix.row_cost * len(model.matrix) > 8 * _PROPOSAL_COST
-    return is_dear and bool(model.outcome.family.third_derivative_bound)
+    return is_dear and model.outcome.family.may_thin
 
 
 def cost_of(model: Glm, rates: Rates) -> float:
@@ -224,15 +258,21 @@ def cost_of(model: Glm, rates: Rates) -> float:
 
 def rates_for(posterior: Warped, expansion: Expansion, workers: Workers) -> Rates:
     """For all but a few proposals, each of which takes a full pass."""
-    width, scale = len(expansion.slope), expansion.laplace.scale
+    width, scale, mode = (
+        expansion.model.matrix.width,
+        expansion.laplace.scale,
+        expansion.laplace.extras,
+    )
     standard = np.random.default_rng(0).standard_normal((256, posterior.dimension))
     z, precisions, _ = posterior.parts(standard)
-    lengths = np.sort(np.linalg.norm(z, axis=1))
+    lengths = np.sort(np.linalg.norm(z[:, :width], axis=1))
     # A longer radius costs more visits, and spares full passes.
     expected_visits = width**1.5 * (expansion.curvatures @ expansion.norms**3) / (3 * scale**2)
     margin = 2.0 if expected_visits > 0.02 * len(expansion.eta) else 3.8
     radius = max(math.sqrt(width) + margin, lengths[-3] + margin - 1.8)
-    return Rates.of(expansion, radius, precisions.max() ** 2 / np.median(precisions), workers)
+    gaps = z[:, width:] - mode
+    region = Region(radius, mode, np.abs(gaps.mean(axis=0)) + _EXTRA_REACH * gaps.std(axis=0))
+    return Rates.of(expansion, region, precisions.max() ** 2 / np.median(precisions), workers)
 
 
 def thinning_start(

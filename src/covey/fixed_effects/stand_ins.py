@@ -1,0 +1,86 @@
+"""Fits the normals that stand in for shaped priors, by expectation propagation (Minka 2001).
+
+They only guide the search and the coordinates. What is sampled always has the true prior.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.fixed_effects.laplace import Laplace
+from covey.priors.coefficients import NormalPrior
+
+_STANDARD = np.linspace(-5, 5, 41)[:, None]
+_LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 5, 21)))[:, None]
+_MOST_ROUNDS = 30
+# A stand-in is left as it is if a better one would move the posterior by under this many sds.
+_CLOSE_ENOUGH = 0.08
+# As a share of the posterior's precision, the least that a stand-in or the data are taken to have.
+_LEAST_SHARE = 1e-4
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Each shaped coefficient's normal approximation, and that of all but its own prior."""
+
+    means: np.ndarray
+    sds: np.ndarray
+    cavity_means: np.ndarray
+    cavity_sds: np.ndarray
+
+    @classmethod
+    def of(cls, prior: NormalPrior, means: np.ndarray, variances: np.ndarray) -> "Margins":
+        own_means, own_sds = prior.stand_ins
+        share = 1 - variances / own_sds**2
+        shifts = (
+            (means - own_means) * (share > _LEAST_SHARE) * (1 / np.maximum(share, _LEAST_SHARE) - 1)
+        )
+        sds = np.sqrt(variances)
+        return cls(means, sds, means + shifts, sds / np.sqrt(np.maximum(share, _LEAST_SHARE)))
+
+    def tilted(self, prior: NormalPrior) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes, and the mass at each under the true prior: (any, columns)."""
+        own = np.hstack([part.quantile(_LEVELS) for part in prior.shaped])
+        wide = self.cavity_means + self.cavity_sds * _STANDARD
+        nodes = np.sort(np.vstack([own, wide, self.means + self.sds * _STANDARD]), axis=0)
+        nodes, widths = (nodes[1:] + nodes[:-1]) / 2, np.diff(nodes, axis=0)
+        logs = prior.shaped_log_densities(nodes) + np.log(widths + 1e-300)
+        logs -= 0.5 * np.square((nodes - self.cavity_means) / self.cavity_sds)
+        masses = np.exp(logs - logs.max(axis=0))
+        return nodes, masses / masses.sum(axis=0)
+
+
+def loadings_of(prior: NormalPrior, laplace: Laplace) -> tuple[np.ndarray, np.ndarray]:
+    """What each shaped prior is on: its value at the centre, and its gradient in z."""
+    columns = prior.shaped_columns
+    return prior.centred(laplace.centre)[columns], prior.centred(laplace.basis.T).T[columns]
+
+
+def matched(prior: NormalPrior, laplace: Laplace) -> NormalPrior:
+    """Under the normal approximation to the data; or the same prior, if it serves."""
+    means, loadings = loadings_of(prior, laplace)
+    variances, covariance = np.square(loadings).sum(axis=1), None
+    for _ in range(_MOST_ROUNDS):
+        margins = Margins.of(prior, means, variances)
+        nodes, masses = margins.tilted(prior)
+        centres = (nodes * masses).sum(axis=0)
+        # From the mean distance, since a heavy tail may have no variance.
+        sds = 1.2533 * (np.abs(nodes - centres) * masses).sum(axis=0)
+        sds = np.maximum(
+            sds, np.minimum(0.1 * margins.sds, np.abs(centres - means)) + 1e-3 * margins.sds
+        )
+        errors = np.abs(centres - means) / margins.sds + np.abs(np.log(sds / margins.sds))
+        if not errors.max() > _CLOSE_ENOUGH:
+            break
+        old_means, old_sds = prior.stand_ins
+        least = np.minimum(_LEAST_SHARE / variances, old_sds**-2.0)
+        gains = np.maximum(0.8 * (sds**-2.0 - 1 / variances), least - old_sds**-2.0)
+        # In terms of the distance from the present means, what the stand-ins add to the slope.
+        pulls = 0.8 * (centres - means) * np.maximum(sds**-2.0, 1 / variances + gains)
+        precisions = old_sds**-2.0 + gains
+        new_means = means + ((old_means - means) / old_sds**2 + pulls) / precisions
+        prior = prior.with_stand_ins(new_means, precisions**-0.5)
+        covariance = loadings @ loadings.T if covariance is None else covariance
+        covariance = np.linalg.solve(np.eye(len(means)) + covariance * gains, covariance)
+        means, variances = means + covariance @ pulls, np.abs(covariance.diagonal())
+    return prior

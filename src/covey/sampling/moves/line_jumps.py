@@ -1,0 +1,88 @@
+"""For modes and polynomial tails that lie along known lines: Metropolis jumps along those.
+
+A jump ignores where on its line a particle is, and leaves all else as it was. A tail that widens
+as a cone is crossed by scaling several lines' positions at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from covey.sampling.moves.composite import Composite, Jumped
+from covey.sampling.target import Target, log_uniform, nan_as_impossible
+
+_MOST_STEPS = 16
+# The longest step of a scaling, in log distance.
+_REACH = 2.0
+
+
+class Straight(Target, Protocol):
+    def straightened(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points' z, and its slope in each of their first coordinates, where it is linear."""
+
+
+class Lines(NamedTuple):
+    """A step of 1 along a row of `directions` adds 1 to the position `loadings @ z`.
+
+    Positions are proposed from an even mixture of Cauchys, with these `centres` and `scales`.
+    """
+
+    directions: np.ndarray
+    loadings: np.ndarray
+    centres: np.ndarray
+    scales: np.ndarray
+
+    def only(self, are_kept: np.ndarray) -> "Lines | None":
+        return Lines(*(part[are_kept] for part in self)) if are_kept.any() else None
+
+    def proposed(self, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Each particle's step along a random line, and the log of its Hastings ratio."""
+        lines, parts = (rng.integers(size, size=len(z)) for size in self.centres.shape)
+        old = np.einsum("ij,ij->i", z, self.loadings[lines])
+        new = self.centres[lines, parts] + self.scales[lines, parts] * rng.standard_cauchy(len(z))
+        scales = self.scales[lines]
+        gaps = np.array([old, new])[:, :, None] - self.centres[lines]
+        densities = (scales / (scales**2 + gaps**2)).sum(axis=2)
+        return self.directions[lines] * (new - old)[:, None], np.log(densities[0] / densities[1])
+
+
+class Cone(NamedTuple):
+    """Its positions are scaled about the `apex`. Each direction moves its own position alone."""
+
+    directions: np.ndarray
+    loadings: np.ndarray
+    apex: np.ndarray
+
+    def proposed(self, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        logs = rng.uniform(-_REACH, _REACH, len(z)) * 0.1 ** rng.random(len(z))
+        steps = (z @ self.loadings.T - self.apex) * np.expm1(logs)[:, None]
+        return steps @ self.directions, len(self.apex) * logs
+
+
+@dataclass(frozen=True)
+class WithLineJumps(Composite):
+    lines: Sequence[Lines]
+    cones: Sequence[Cone] = ()
+
+    @property
+    def efficiency(self) -> float:
+        return min(self.local.efficiency, 0.5)
+
+    def jump(self, target: Any, points: np.ndarray, rng: np.random.Generator) -> Jumped:
+        steps: list[Lines | Cone] = [*self.cones, *self.cones]
+        for lines in self.lines:
+            steps += [lines] * min(2 * len(lines.centres), _MOST_STEPS)
+        values, (z, sds) = (
+            nan_as_impossible(target.log_density(points)),
+            target.straightened(points),
+        )
+        for step in steps:
+            (shifts, ratio), proposed = step.proposed(z, rng), points.copy()
+            proposed[:, : z.shape[1]] += shifts / sds
+            new_values = target.log_density(proposed)
+            taken = new_values - values + ratio > log_uniform(rng, len(points))
+            points, z = np.where(taken[:, None], proposed, points), z + shifts * taken[:, None]
+            values = np.where(taken, new_values, values)
+        return points, (1 + len(steps)) * len(points)
