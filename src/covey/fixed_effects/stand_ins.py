@@ -12,9 +12,11 @@ from covey.priors.coefficients import NormalPrior
 
 _STANDARD = np.linspace(-5, 5, 41)[:, None]
 _LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 5, 21)))[:, None]
-_MOST_ROUNDS = 30
+_MOST_ROUNDS, _DAMPING = 30, 0.8
+# In its own sds, about the furthest off that a stand-in is. Or its peak could pass for a mode.
+_MOST_STRAIN = 4.0
 # A stand-in is left as it is if a better one would move the posterior by under this many sds.
-_CLOSE_ENOUGH = 0.08
+_CLOSE_ENOUGH = 0.065
 # As a share of the posterior's precision, the least that a stand-in or the data are taken to have.
 _LEAST_SHARE = 1e-4
 
@@ -56,27 +58,23 @@ def loadings_of(prior: NormalPrior, laplace: Laplace) -> tuple[np.ndarray, np.nd
     return prior.centred(laplace.centre)[columns], prior.centred(laplace.basis.T).T[columns]
 
 
+def margins_of(prior: NormalPrior, laplace: Laplace) -> Margins:
+    means, loadings = loadings_of(prior, laplace)
+    return Margins.of(prior, means, np.square(loadings).sum(axis=1))
+
+
 def matched(prior: NormalPrior, laplace: Laplace) -> NormalPrior:
     """Under the normal approximation to the data; or the same prior, if it serves."""
     means, loadings = loadings_of(prior, laplace)
     variances, covariance = np.square(loadings).sum(axis=1), None
     for _ in range(_MOST_ROUNDS):
-        margins = Margins.of(prior, means, variances)
-        nodes, masses = margins.tilted(prior)
-        centres = (nodes * masses).sum(axis=0)
-        # From the mean distance, since a heavy tail may have no variance.
-        sds = 1.2533 * (np.abs(nodes - centres) * masses).sum(axis=0)
-        sds = np.maximum(
-            sds, np.minimum(0.1 * margins.sds, np.abs(centres - means)) + 1e-3 * margins.sds
-        )
-        errors = np.abs(centres - means) / margins.sds + np.abs(np.log(sds / margins.sds))
-        if not errors.max() > _CLOSE_ENOUGH:
+        gains, pulls = _changes(prior, Margins.of(prior, means, variances))
+        if (
+            not (np.abs(pulls) * variances**0.5 + np.abs(gains) * variances / 2).max()
+            > _CLOSE_ENOUGH
+        ):
             break
         old_means, old_sds = prior.stand_ins
-        least = np.minimum(_LEAST_SHARE / variances, old_sds**-2.0)
-        gains = np.maximum(0.8 * (sds**-2.0 - 1 / variances), least - old_sds**-2.0)
-        # In terms of the distance from the present means, what the stand-ins add to the slope.
-        pulls = 0.8 * (centres - means) * np.maximum(sds**-2.0, 1 / variances + gains)
         precisions = old_sds**-2.0 + gains
         new_means = means + ((old_means - means) / old_sds**2 + pulls) / precisions
         prior = prior.with_stand_ins(new_means, precisions**-0.5)
@@ -84,3 +82,18 @@ def matched(prior: NormalPrior, laplace: Laplace) -> NormalPrior:
         covariance = np.linalg.solve(np.eye(len(means)) + covariance * gains, covariance)
         means, variances = means + covariance @ pulls, np.abs(covariance.diagonal())
     return prior
+
+
+def _changes(prior: NormalPrior, margins: Margins) -> tuple[np.ndarray, np.ndarray]:
+    """What each stand-in should add to its precision, and to its slope at the present mean."""
+    (nodes, masses), (old_means, old_sds) = margins.tilted(prior), prior.stand_ins
+    centres, now = (nodes * masses).sum(axis=0), margins.sds**-2.0
+    # From the mean distance, since a heavy tail may have no variance. Against a wall the nodes may
+    # be too coarse to show any, so it narrows in steps.
+    sds, shifts = 1.2533 * (np.abs(nodes - centres) * masses).sum(axis=0), centres - margins.means
+    wanted = np.maximum(sds, np.clip(np.abs(shifts), 1e-3 * margins.sds, 0.1 * margins.sds)) ** -2.0
+    pulls = _DAMPING * shifts * np.maximum(wanted, now)
+    slopes = (old_means - margins.means) / old_sds**2 + pulls
+    least = np.minimum((slopes / _MOST_STRAIN) ** 2, 0.2 / margins.cavity_sds**2)
+    least = np.maximum(least, np.minimum(_LEAST_SHARE * now, old_sds**-2.0))
+    return np.maximum(_DAMPING * (wanted - now), least - old_sds**-2.0), pulls

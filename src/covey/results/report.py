@@ -90,6 +90,10 @@ def _printable(text: str) -> str:
 def _row(name: str, values: pd.Series) -> list[str]:
     """Estimates are rounded at the second digit of their spread."""
     spread = (values["q97.5"] - values["q2.5"]) / (4 if values["sd"] >= 0 else 40)
+    # A long tail must not round the rest of the posterior away.
+    spread = min(
+        spread, values["q50"] - values["q2.5"] or spread, values["q97.5"] - values["q50"] or spread
+    )
     place = math.floor(math.log10(spread)) - 1 if 0 < spread < math.inf else -3
     figures = []
     for value in values[["mean", "sd", "q2.5", "q50", "q97.5"]]:

@@ -1,6 +1,6 @@
 """Chooses how a GLM is sampled, and warms its particles up."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
 from covey.fixed_effects.stand_ins import matched
+from covey.models.glm.bent import Bent, WithUnbentJumps, worth_bending
 from covey.models.glm.expansion import Expansion
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
 from covey.models.glm.outliers import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.prior_lines import prior_jumps
+from covey.models.glm.prior_lines import awkward_priors
 from covey.models.glm.rivals import joint_posterior
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
@@ -26,7 +27,7 @@ from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
 from covey.sampling.moves.independence import Independence
-from covey.sampling.moves.line_jumps import Cone, Lines, WithLineJumps
+from covey.sampling.moves.line_jumps import WithLineJumps
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
@@ -118,7 +119,7 @@ class _Planner:
             return None
         if mode.sums and not model.prior.is_default:  # To judge whether it overrules the data.
             mode = search.diagonalised(mode)
-        if self._jumps(Posterior(self.likelihood, mode, model.prior))[0]:
+        if awkward_priors(Posterior(self.likelihood, mode, model.prior)):
             return None
         posterior = LevelPosterior(model, self.likelihood, mode, entry, self.workers)
         start = self._if_promising(posterior, posterior.doubtful_directions, 0.0)
@@ -127,10 +128,10 @@ class _Planner:
     def around(self, posterior: Posterior, modes: list[LocationScale]) -> tuple[Posterior, Start]:
         """About the posterior's one mode, or all of several."""
         model, move, standard = self.model, self.move, LocationScale.standard(posterior.dimension)
-        full_pass, (lines, cones) = "auto" if move == "thinning" else move, self._jumps(posterior)
-        if lines:
-            return posterior, self._with_jumps(posterior, modes, full_pass, lines, cones)
+        if found := self._with_jumps(posterior, modes):
+            return found
         if modes:
+            full_pass = "auto" if move == "thinning" else move
             return posterior, self._warm_up(posterior).multimodal(modes, full_pass)
         if model.outcome.family.has_plateau:
             return posterior, self._warm_up(posterior).near_mode(standard, move)
@@ -152,30 +153,26 @@ class _Planner:
                     return posterior, thinning_start(inner, thinned, posterior, self.rng)
         return posterior, self._warm_up(posterior).near_mode(standard, move)
 
-    def _jumps(self, posterior: Posterior) -> tuple[list[Lines], list[Cone]]:
-        model = self.model
-        lines, cones = prior_jumps(posterior) if model.prior.shaped else ([], [])
-        if model.outcome.family.resists_outliers:
-            lines += filter(None, [outlier_lines(posterior, model, self.workers)])
-        return lines, cones
-
     def _with_jumps(
-        self,
-        posterior: Posterior,
-        modes: list[LocationScale],
-        move: str,
-        lines: list[Lines],
-        cones: list[Cone],
-    ) -> Start:
-        warm_up, standard = self._warm_up(posterior), LocationScale.standard(posterior.dimension)
-
-        def joined(start: Start) -> Start:
-            jumping = replace(start, move=WithLineJumps(start.move, lines, cones))
-            return jumping.advanced(posterior, _JUMPS_BURN_IN, self.rng)
-
-        return (
-            warm_up.multimodal(modes, move) if modes else warm_up.near_mode(standard, move)
-        ).changed(joined)
+        self, posterior: Posterior, modes: list[LocationScale]
+    ) -> tuple[Posterior, Start] | None:
+        """If a shaped prior or outliers put mass where the usual moves would not find it."""
+        awkward, kind = awkward_priors(posterior), WithLineJumps
+        jumps = awkward.jumps if awkward else []
+        if self.model.outcome.family.resists_outliers:
+            jumps += filter(None, [outlier_lines(posterior, self.model, self.workers)])
+        if not jumps:
+            return None
+        if awkward and not modes and (is_bent := worth_bending(posterior, awkward.columns)).any():
+            posterior, kind = Bent(posterior, is_bent), WithUnbentJumps
+        # A random walk, which "auto" takes where steps must be short, would only be slower.
+        warm_up, move = self._warm_up(posterior), self.move if self.move == "random_walk" else "hmc"
+        if modes:
+            start = warm_up.multimodal(modes, "auto" if self.move == "auto" else move)
+        else:
+            start = warm_up.near_mode(LocationScale.standard(posterior.dimension), move)
+        start = Start(kind(start.move, jumps), start.points)
+        return posterior, start.advanced(posterior, _JUMPS_BURN_IN, self.rng)
 
     def _if_promising(
         self, posterior: Posterior, directions: np.ndarray, least_efficiency: float

@@ -1,6 +1,7 @@
 """A GLM's posterior as a target for the samplers, in coordinates that are near standard normal."""
 
 import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -47,6 +48,12 @@ class Posterior:
     def with_likelihood(self, in_z: Likelihood) -> Self:
         other = copy.copy(self)
         other.likelihood, other.cost = in_z, in_z.cost
+        return other
+
+    def rigid(self) -> Self:
+        """Under a shaped prior: with z linear in a point, whatever the scale or the extras."""
+        other, ones = copy.copy(self), np.ones(len(self.laplace.centre))
+        other.laplace = replace(self.laplace, prior_precision=ones, data_precision=0 * ones)
         return other
 
     @property

@@ -1,66 +1,80 @@
 """Finds where a shaped prior gives the posterior a second mode, a polynomial tail or a wall."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from covey.fixed_effects.stand_ins import Margins, loadings_of
+from covey.fixed_effects.stand_ins import loadings_of, margins_of
 from covey.models.glm.posterior import Posterior
-from covey.priors.coefficients import NormalPrior
 from covey.sampling.moves.line_jumps import Cone, Lines
 
 # Mass past so many sds is out of the usual moves' reach, and this much of it matters.
 _REACH, _LEAST_MASS = 4.5, 1e-4
-# A prior that changes less than this over an sd of the posterior cannot be what holds it in.
-_FLAT = 0.1
+# A prior that changes less than this within three sds cannot be what holds the posterior in.
+_FLAT = 0.4
 # So many sds out, a tail is heavy if its log density has not fallen by this much.
 _PROBE, _LEAST_FALL = 25.0, 17.0
+_MOST_CONES = 16
 
 
-def prior_jumps(posterior: Posterior) -> tuple[list[Lines], list[Cone]]:
-    laplace, prior, columns = posterior.laplace, posterior.prior, posterior.prior.shaped_columns
-    means, loadings = loadings_of(prior, laplace)
-    margins = Margins.of(prior, means, np.square(loadings).sum(axis=1))
-    sds, (nodes, masses) = margins.sds, margins.tilted(prior)
+class Awkward(NamedTuple):
+    """Which of the prior's `shaped_columns` are so, and the jumps that they need."""
+
+    columns: np.ndarray
+    jumps: list[Lines | Cone]
+
+
+def awkward_priors(posterior: Posterior) -> Awkward | None:
+    laplace, prior = posterior.laplace, posterior.prior
+    if not prior.shaped:
+        return None
+    margins, loadings = margins_of(prior, laplace), loadings_of(prior, laplace)[1]
+    means, sds, (nodes, masses) = margins.means, margins.sds, margins.tilted(prior)
     is_awkward = (masses * (np.abs(nodes - means) > _REACH * sds)).sum(axis=0) > _LEAST_MASS
-    around = prior.shaped_log_densities(means + sds * np.array([[-3], [-1], [1], [3]]))
+    around = prior.shaped_log_densities(means + sds * np.array([[-2.5], [-1], [1], [2.5]]))
     is_awkward |= np.isinf(around).any(axis=0)
-    is_suspect = is_awkward | (np.ptp(around, axis=0) > 4 * _FLAT)
+    is_suspect = is_awkward | (np.ptp(around, axis=0) > _FLAT)
     if not is_suspect.any():
-        return [], []
-    # One coefficient moves alone, or the others follow it; or all are scaled together.
-    all_loadings = prior.centred(laplace.basis.T).T
-    alone = np.linalg.inv(all_loadings).T
-    ways = alone[columns], loadings / sds[:, None] ** 2
-    low, middle, high = np.hstack(
-        [p.quantile(np.array([[0.25], [0.5], [0.75]])) for p in prior.shaped]
-    )
-    apex = prior.centred(prior.mean) - prior.centred(laplace.centre)
-    apex[columns] = middle - means
-    cones = [
-        Cone(alone[at], all_loadings[at], apex[at]) for at in (columns[is_suspect], slice(None))
+        return None
+    low, middle, high = np.hstack([p.quantile(np.c_[[0.25, 0.5, 0.75]]) for p in prior.shaped])
+    whole = _cone(posterior, middle - means)
+    # One coefficient moves alone, or all the others follow it.
+    ways = [
+        np.linalg.inv(prior.centred(laplace.basis.T))[prior.shaped_columns],
+        loadings / sds[:, None] ** 2,
     ]
     probes = [side * _PROBE * (way * sds[:, None])[is_suspect] for way in ways for side in (-1, 1)]
-    falls = _falls(
-        posterior, np.vstack([*probes, *(-6 * cone.apex @ cone.directions for cone in cones)])
+    is_awkward[is_suspect] |= (
+        _falls(posterior, np.vstack(probes)).reshape(4, -1).min(axis=0) < _LEAST_FALL
     )
-    is_awkward[is_suspect] |= falls[:-2].reshape(4, -1).min(axis=0) < _LEAST_FALL
-    are_open = [
-        fall < _LEAST_FALL + 2 * len(cone.apex) and np.linalg.norm(cone.apex @ cone.directions) > 1
-        for fall, cone in zip(falls[-2:], cones, strict=True)
-    ]
-    cones = [
-        cone
-        for cone, is_open in zip(cones, are_open, strict=True)
-        if is_open and _has_heavy_tails(prior)
-    ]
-    is_awkward |= is_suspect & bool(cones)
+    cones = _open(posterior, whole) if any(p.distribution.kind == "t" for p in prior.shaped) else []
+    if not (is_awkward := is_suspect if cones else is_awkward).any():
+        return None
+    # Or all follow but the other awkward ones, which a spike or a wall would hold back.
+    ways = [way[is_awkward] for way in ways] + [np.linalg.pinv(loadings[is_awkward]).T]
     centres = np.column_stack([0 * means, middle - means, margins.cavity_means - means])
     scales = np.column_stack([sds, (high - low) / 2, np.minimum(margins.cavity_sds, 10 * sds)])
-    lines = (Lines(way, loadings, centres, scales).only(is_awkward) for way in ways)
-    return [own for own in lines if own], cones
+    repeated = (np.tile(part[is_awkward], (len(ways), 1)) for part in (loadings, centres, scales))
+    return Awkward(is_awkward, [Lines(np.vstack(ways), *repeated), *cones])
 
 
-def _has_heavy_tails(prior: NormalPrior) -> bool:
-    return any(part.distribution.kind == "t" for part in prior.shaped)
+def _cone(posterior: Posterior, shaped_apex: np.ndarray) -> Cone:
+    """Of all the coefficients, about 0 or a shaped prior's middle, from the one furthest in sds."""
+    laplace, prior = posterior.laplace, posterior.prior
+    loadings, apex = prior.centred(laplace.basis.T).T, -prior.centred(laplace.centre)
+    apex[prior.shaped_columns] = shaped_apex
+    order = np.argsort(-np.abs(apex) / np.linalg.norm(loadings, axis=1))
+    return Cone(
+        np.linalg.inv(loadings).T[order], loadings[order], apex[order], np.array([len(apex)])
+    )
+
+
+def _open(posterior: Posterior, cone: Cone) -> list[Cone]:
+    """With those numbers of its first coefficients that can grow together, as under separation."""
+    sizes = np.unique(np.geomspace(1, len(cone.apex), 2 * _MOST_CONES).round().astype(int))
+    ends = np.cumsum(-6 * cone.apex[:, None] * cone.directions, axis=0)[sizes - 1]
+    is_open = (_falls(posterior, ends) < _LEAST_FALL) & (np.linalg.norm(ends, axis=1) > 2 * _REACH)
+    return [cone._replace(sizes=sizes[is_open])] if is_open.any() else []
 
 
 def _falls(posterior: Posterior, shifts: np.ndarray) -> np.ndarray:

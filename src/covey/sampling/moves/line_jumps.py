@@ -13,7 +13,7 @@ import numpy as np
 from covey.sampling.moves.composite import Composite, Jumped
 from covey.sampling.target import Target, log_uniform, nan_as_impossible
 
-_MOST_STEPS = 16
+_LEAST_STEPS, _MOST_STEPS = 3, 12
 # The longest step of a scaling, in log distance.
 _REACH = 2.0
 
@@ -34,6 +34,10 @@ class Lines(NamedTuple):
     centres: np.ndarray
     scales: np.ndarray
 
+    @property
+    def steps(self) -> int:
+        return int(np.clip(len(self.centres), _LEAST_STEPS, _MOST_STEPS))
+
     def only(self, are_kept: np.ndarray) -> "Lines | None":
         return Lines(*(part[are_kept] for part in self)) if are_kept.any() else None
 
@@ -49,31 +53,37 @@ class Lines(NamedTuple):
 
 
 class Cone(NamedTuple):
-    """Its positions are scaled about the `apex`. Each direction moves its own position alone."""
+    """So many of its first positions as one of the `sizes` are scaled about the `apex`.
+
+    Each direction moves its own position alone.
+    """
 
     directions: np.ndarray
     loadings: np.ndarray
     apex: np.ndarray
+    sizes: np.ndarray
+
+    @property
+    def steps(self) -> int:
+        return _LEAST_STEPS + 1
 
     def proposed(self, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         logs = rng.uniform(-_REACH, _REACH, len(z)) * 0.1 ** rng.random(len(z))
-        steps = (z @ self.loadings.T - self.apex) * np.expm1(logs)[:, None]
-        return steps @ self.directions, len(self.apex) * logs
+        sizes = rng.choice(self.sizes, len(z))
+        growth = np.expm1(logs)[:, None] * (np.arange(len(self.apex)) < sizes[:, None])
+        return (z @ self.loadings.T - self.apex) * growth @ self.directions, sizes * logs
 
 
 @dataclass(frozen=True)
 class WithLineJumps(Composite):
-    lines: Sequence[Lines]
-    cones: Sequence[Cone] = ()
+    jumps: Sequence[Lines | Cone]
 
     @property
     def efficiency(self) -> float:
         return min(self.local.efficiency, 0.5)
 
     def jump(self, target: Any, points: np.ndarray, rng: np.random.Generator) -> Jumped:
-        steps: list[Lines | Cone] = [*self.cones, *self.cones]
-        for lines in self.lines:
-            steps += [lines] * min(2 * len(lines.centres), _MOST_STEPS)
+        steps = [step for step in self.jumps for _ in range(step.steps)]
         values, (z, sds) = (
             nan_as_impossible(target.log_density(points)),
             target.straightened(points),
