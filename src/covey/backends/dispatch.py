@@ -8,6 +8,7 @@ import numpy as np
 
 from covey.backends.cpu import CpuLikelihood
 from covey.backends.cuda import CudaLikelihood, NoGpuError, usable_cupy
+from covey.backends.normaliser import Normalised
 from covey.backends.wide import LEAST_WIDTH, WideLikelihood
 from covey.compiled.rows import PackedRows
 from covey.errors import check_choice
@@ -50,27 +51,11 @@ def cpu_likelihood(design: DesignMatrix, rows: PackedRows, workers: Workers) -> 
     return with_normaliser(CpuLikelihood(design, rows, workers), rows)
 
 
-def with_normaliser(of_rows: Likelihood, rows: PackedRows) -> Likelihood:
-    return of_rows if rows.normaliser is None else _Normalised(of_rows, rows.normaliser)
-
-
-class _Normalised:
-    """With the terms that depend on the extras alone, which are few enough for one CPU thread."""
-
-    def __init__(self, of_rows: Likelihood, normaliser: PackedRows) -> None:
-        nothing = DesignMatrix.of(np.zeros((len(normaliser.shift), 0)))
-        self._of_rows, self._rest = of_rows, CpuLikelihood(nothing, normaliser, Workers())
-        self._extras = slice(-normaliser.extras, None)
-        self.name, self.cost = of_rows.name, of_rows.cost + self._rest.cost
-
-    def values(self, coefficients: np.ndarray) -> np.ndarray:
-        return self._of_rows.values(coefficients) + self._rest.values(coefficients[:, self._extras])
-
-    def values_and_gradients(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = self._of_rows.values_and_gradients(coefficients)
-        rest, slopes = self._rest.values_and_gradients(coefficients[:, self._extras])
-        gradients[:, self._extras] += slopes
-        return values + rest, gradients
+def with_normaliser(
+    of_rows: Likelihood, rows: PackedRows, within: tuple[np.ndarray, np.ndarray] | None = None
+) -> Likelihood:
+    """It may be wanted only `within` some reaches of some extras, which can make it cheaper."""
+    return of_rows if rows.normaliser is None else Normalised(of_rows, rows.normaliser, within)
 
 
 def choose_likelihood(

@@ -116,7 +116,7 @@ class Expansion:
     def row_curvatures(self, rows: np.ndarray) -> np.ndarray:
         """Unweighted: (rows, any, any)."""
         if self.joint is not None:
-            return self.joint[1][rows]
+            return self.joint[1].take(rows, axis=0)
         weights = self.model.outcome.weights
         return (self.curvatures[rows] / (1 if weights is None else weights[rows]))[:, None, None]
 
@@ -165,6 +165,12 @@ class Surrogate:
 
 
 def surrogate_of(
-    expansion: Expansion, rows: np.ndarray, times: np.ndarray | None, workers: Workers
+    expansion: Expansion,
+    rows: np.ndarray,
+    times: np.ndarray | None,
+    reaches: np.ndarray,
+    workers: Workers,
 ) -> Likelihood:
-    return with_normaliser(Surrogate(expansion, rows, times, workers), expansion.model.rows)
+    """It need hold only where each extra is within its reach of the mode's."""
+    surrogate, rows_of_model = Surrogate(expansion, rows, times, workers), expansion.model.rows
+    return with_normaliser(surrogate, rows_of_model, (expansion.laplace.extras, reaches))

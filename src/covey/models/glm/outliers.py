@@ -4,22 +4,11 @@ import numpy as np
 
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
-from covey.linalg.design_matrix import squared_norms
-from covey.models.glm.posterior import Posterior
-from covey.runtime.workers import Workers
-from covey.sampling.moves.line_jumps import Lines
 
 _LEAST_ROWS, _ROWS_PER_COEFFICIENT = 256, 6
 # Starts are as many as this many multiplications a round allow.
-_WORK, _MOST_STARTS, _ROUNDS = 3e8, 48, 7
+_WORK, _MOST_STARTS, _ROUNDS = 3e8, 32, 6
 _MOST_RIVALS = 4
-# A row is suspected of a mode of its own past this many scales, or of a tail past this leverage.
-_FAR, _HIGH_LEVERAGE = 2.0, 0.25
-_CLIMBS = 5
-# In log density, how far below the mode a rival is still worth jumping to.
-_DEPTH = 11.0
-# A t with more degrees of freedom than this has tails that the usual moves cross.
-_LIGHT_TAILED = 12.0
 
 
 def robust_starts(model: Glm, first: Laplace) -> list[tuple[np.ndarray, float]]:
@@ -63,16 +52,15 @@ def robust_starts(model: Glm, first: Laplace) -> list[tuple[np.ndarray, float]]:
             gaps = residuals - shifts @ loadings.T
         scales = np.maximum(np.partition(np.abs(gaps), middle)[:, [middle]], 1e-14 * sigma)
         precisions = 2 / (0.5 * scales**2 + gaps**2)
-    fits = np.log(precisions * scales).sum(axis=1)
-    kept = [(residuals, np.median(np.abs(residuals)) if sigma < 3 * scales.min() else np.inf)]
+    fits, scales = np.log(precisions * scales).sum(axis=1), scales[:, 0]
+    is_left = fits > fits.max() - 20 - 0.15 * len(chosen)
+    if sigma < 3 * scales.min():
+        is_left &= _are_unlike(gaps, scales, residuals, np.median(np.abs(residuals)))
     starts = list[tuple[np.ndarray, float]]()
-    for at in np.argsort(-fits):
-        if len(starts) == _MOST_RIVALS or not fits[at] > fits.max() - 20 - 0.15 * len(chosen):
-            break
-        scale = float(scales[at, 0])
-        if all(_are_unlike(gaps[at], scale, *other) for other in kept):
-            kept.append((gaps[at], scale))
-            starts.append((first.coefficients(shifts[at]), scale))
+    while is_left.any() and len(starts) < _MOST_RIVALS:
+        best = np.where(is_left, fits, -np.inf).argmax()
+        starts.append((first.coefficients(shifts[best]), float(scales[best])))
+        is_left &= _are_unlike(gaps, scales, gaps[best], scales[best])
     return starts
 
 
@@ -88,10 +76,11 @@ def _subsets(
     return np.vstack([*central, *near, residuals > 0, residuals < 0, few])
 
 
-def _are_unlike(gaps: np.ndarray, scale: float, other_gaps: np.ndarray, other_scale: float) -> bool:
-    return other_scale == np.inf or bool(
-        np.quantile(np.abs(gaps - other_gaps), 0.8) > min(scale, other_scale)
-    )
+def _are_unlike(
+    gaps: np.ndarray, scales: np.ndarray, other: np.ndarray, scale: float
+) -> np.ndarray:
+    """Whether each fit differs from another by twice their scale, in a good share of the rows."""
+    return (np.abs(gaps - other) > 2 * np.minimum(scales, scale)[:, None]).mean(axis=1) > 0.1
 
 
 def check_proper(model: Glm, mode: Laplace) -> None:
@@ -110,50 +99,3 @@ def check_proper(model: Glm, mode: Laplace) -> None:
             "outliers. "
             "Choose another family, or set a floor with prior={'sigma': uniform(lower, upper)}."
         )
-
-
-def outlier_lines(posterior: Posterior, model: Glm, workers: Workers) -> Lines | None:
-    """Along which a few rows, as of a rare level, give the posterior another mode or a tail."""
-    laplace, outcome, width = posterior.laplace, model.outcome, model.matrix.width
-    (sigma2, nu), eta = laplace.values, model.matrix.times(laplace.centre) + outcome.shift
-    residuals, variances = outcome.y - eta, squared_norms(model.matrix, laplace.basis, workers)
-    leverages = outcome.weighted(variances / sigma2)
-    scores = (
-        np.minimum(leverages, 1)
-        * np.log1p(residuals**2 / (nu * sigma2))
-        * (residuals**2 > _FAR**2 * sigma2)
-    )
-    rows = np.argsort(-scores)[: min(np.count_nonzero(scores), 4 * width + 12)]
-    # A mode within a few sds is no mode of its own.
-    rows = rows[residuals[rows] ** 2 > 6 * variances[rows]]
-    tailed = (
-        np.flatnonzero(leverages > _HIGH_LEVERAGE * (1 + nu / 4))
-        if nu < _LIGHT_TAILED
-        else rows[:0]
-    )
-    rows, count = np.append(rows, tailed), len(rows)
-    if not len(rows):
-        return None
-    loadings, sds = model.matrix[rows].times(laplace.basis), np.sqrt(variances[rows])
-    directions, targets = loadings / variances[rows, None], residuals[rows]
-    at_mode = np.append(np.zeros(width), laplace.extras)
-    z = directions[:count] * targets[:count, None]
-    for _ in range(_CLIMBS * (count > 0)):
-        fits, slopes = posterior.likelihood.values_and_gradients(
-            np.hstack([z, np.tile(laplace.extras, (count, 1))])
-        )
-        heights, slopes = (
-            fits + posterior.log_prior(z),
-            slopes[:, :width] + posterior.prior_slope(z),
-        )
-        # The row stays fitted, while the other coefficients make room.
-        z = z + slopes - directions[:count] * (slopes * loadings[:count]).sum(axis=1, keepdims=True)
-    is_kept = np.ones(len(rows), dtype=bool)
-    if count:
-        level = posterior.likelihood.values(at_mode[None]) + posterior.log_prior(
-            at_mode[None, :width]
-        )
-        is_kept[:count], directions[:count] = heights > level - _DEPTH, z / targets[:count, None]
-    centres = np.column_stack([0 * targets, targets, targets / 2])
-    scales = np.column_stack([sds, np.maximum(sds, sigma2**0.5), sds + np.abs(targets) / 2])
-    return Lines(directions, loadings, centres, scales).only(is_kept)

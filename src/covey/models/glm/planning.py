@@ -17,7 +17,7 @@ from covey.models.glm.expansion import Expansion
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
-from covey.models.glm.outliers import outlier_lines
+from covey.models.glm.outlier_lines import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
 from covey.models.glm.prior_lines import awkward_priors
 from covey.models.glm.rivals import joint_posterior

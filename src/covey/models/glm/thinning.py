@@ -37,6 +37,10 @@ _QUIET = 300.0, 10_000.0
 # Blocks of particles are corrected together, up to this many cells of their visited rows.
 _CELLS_PER_TASK = 2**16
 _BURN_IN = 2
+# Proposals are tuned to the surrogate in a region so many times as wide.
+_AROUND = 1.2
+# Bounds in several directions at once are at least about this many times as loose.
+_JOINT_SLACK = 3.0
 # In sds, how far an extra's rates hold. Its curvatures come of differences, which err a little.
 _EXTRA_REACH, _DIFFERENCES_MARGIN = 3.9, 1.01
 
@@ -94,6 +98,7 @@ class Rates:
 
         list(workers.map(fill, slices(len(rates), 2**16)))
         total = rates.sum(where=2 * rates < _MOST_VISITS_OF_A_ROW) / radius**3
+        total /= _JOINT_SLACK**2 if len(region.mode) else 1
         rates *= max((_QUIET[0] + _QUIET[1] / model.matrix.width**2) * total / radius**3, 1)
         heavy = np.flatnonzero(~(2 * rates < _MOST_VISITS_OF_A_ROW))
         rates[heavy] = 0
@@ -122,13 +127,13 @@ class _Nearby:
 
     def values(self, z: np.ndarray) -> np.ndarray:
         values = self._near.values(z)
-        if (far := ~self._region.holds(z, 1.2)).any():
+        if (far := ~self._region.holds(z, _AROUND)).any():
             values[far] = self._exact.values(z[far])
         return values
 
     def values_and_gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = self._near.values_and_gradients(z)
-        if (far := ~self._region.holds(z, 1.2)).any():
+        if (far := ~self._region.holds(z, _AROUND)).any():
             values[far], gradients[far] = self._exact.values_and_gradients(z[far])
         return values, gradients
 
@@ -139,15 +144,16 @@ class Thinned:
     def __init__(self, exact: Warped, expansion: Expansion, rates: Rates, workers: Workers) -> None:
         if len(rates.region.mode):
             expansion = expansion.with_extras(rates.region.reaches, workers)
+        reaches = _AROUND * rates.region.reaches
         self._exact, self._expansion, self._rates, self._workers = exact, expansion, rates, workers
-        self._surrogate = surrogate_of(expansion, rates.heavy, None, workers)
+        self._surrogate = surrogate_of(expansion, rates.heavy, None, reaches, workers)
         self.cost = cost_of(expansion.model, rates)
         # An even sample of the light rows, each standing for those about it.
         rng, step = np.random.default_rng(0), 1.0
         positions = np.arange(rng.random() * step, rates.cumulative[-1], step)
         light = np.searchsorted(rates.cumulative, positions, side="right")
         times = np.append(np.ones(len(rates.heavy)), step / rates.at(light))
-        near = surrogate_of(expansion, np.append(rates.heavy, light), times, workers)
+        near = surrogate_of(expansion, np.append(rates.heavy, light), times, reaches, workers)
         nearby = _Nearby(near, exact.likelihood, rates.region)
         self.approximation = exact.with_likelihood(nearby)
 
