@@ -8,6 +8,8 @@ subtrees:
   - caption: Guides
     entries:
       - file: docs/glm
+      - file: docs/priors
+      - file: docs/weights
       - file: docs/formulas
       - file: docs/after-the-fit
       - file: docs/kmr

@@ -81,14 +81,16 @@ def subclasses(kind):
 
 
 NAMES, CLASSES = {*FAMILIES, *LINKS}, subclasses(covey.Family)
-# Words that only look alike: a slab's shape, and a function in a formula. Each is let off in one
-# file, and only where it meets one of these expressions or the table of this name.
+# Words that only look alike: a slab's shape, a function in a formula, and ArviZ's name for the
+# coefficients. Each is let off in one file,
+# and only where it meets one of these expressions or the table of this name.
 HOMONYMS = {
     "models/mixture/priors.py": (
         "gamma",
         {"prior.r_prior", "slab", "SLABS[table.slab]", "_SLAB_DEFAULTS"},
     ),
     "formula/functions.py": ("log", {"NAMESPACE"}),
+    "results/fit.py": ("beta", {"coefficients"}),
 }
 
 

@@ -247,7 +247,8 @@ class Fit(Generic[State]):
         """For ArviZ: each variable's values in a draw, and its dimension's name and labels."""
         names, first = self._record.names, len(self._coefficient_names)
         others = {names[at]: (slice(at, at + 1), None, ()) for at in range(first, len(names))}
-        return {"beta": (slice(first), "coefficient", names[:first]), **others}
+        coefficients = {"beta": (slice(first), "coefficient", names[:first])}
+        return coefficients | others
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         def drawn_by(draw: Callable[..., Any], usual: Sequence[str]) -> Callable[..., Any]:

@@ -44,7 +44,7 @@ def glm_cmcmc(
 ) -> GlmFit:
     """Draw from the exact posterior of a generalised linear model.
 
-    :doc:`/docs/glm` has the families and priors, and :doc:`/docs/formulas` the syntax.
+    :doc:`/docs/glm` has the families, and :doc:`/docs/formulas` the syntax.
 
     Parameters
     ----------
@@ -55,8 +55,9 @@ def glm_cmcmc(
         A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
         A list of them is taken as multiple imputations, whose draws are pooled.
     family
-        "gaussian", "binomial", "poisson", "negative_binomial" or "gamma"; or, for another link, a
-        family such as ``covey.binomial("probit")``.
+        "gaussian", "student_t", "gamma", "beta", "binomial", "beta_binomial", "poisson",
+        "negative_binomial" or "ordinal"; or, for another link, a family such as
+        ``covey.binomial("probit")``.
     k
         The number of particles, which must be even. By default 128, or more for a random walk in
         many dimensions.

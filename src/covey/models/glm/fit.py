@@ -71,8 +71,10 @@ class GlmFit(RegressionFit[GlmState]):
         variables, first = super()._variables(), len(self._coefficient_names)
         if not self.family.has_cuts:
             return variables
-        between = [name[len("cut[") : -1] for name in self._record.names[first:]]
-        return {"beta": variables["beta"], "cut": (slice(first, None), "between", between)}
+        cuts = self._record.names[first:]
+        between = [name[len("cut[") : -1] for name in cuts]
+        others = {name: own for name, own in variables.items() if name not in cuts}
+        return others | {"cut": (slice(first, None), "between", between)}
 
     def _call_with(self, family: str) -> str:
         weighting = self._specification.weighting
