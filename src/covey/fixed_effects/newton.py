@@ -24,6 +24,8 @@ _MOST_SURPRISE = 1000
 STEP_LENGTHS = np.array([0, 1, 16, 5, 2, 1.4, 1.15, 0.85, 0.6, *6.0 ** -np.arange(0.7, 7)])
 # Past this, rounding in X'WX would show in the whitened curvature.
 _MOST_CANCELLATION = 1e9
+# Past so many coefficients, a step would spend most of its time on diagonalising.
+_WIDE = 100
 
 
 @dataclass
@@ -89,20 +91,27 @@ class ModeSearch:
             found, arrived = self._line_search(*self._expand(found, Outcome.derivatives))
             change = 0.0
             if self.model.scale:
-                before = self.diagonalised(found)
+                before = (
+                    self._evenly(found)
+                    if found.sums and len(found.basis) > _WIDE
+                    else self.diagonalised(found)
+                )
                 found = self._with_slope(self._with_scale(before))
                 change = abs(found.scale / before.scale - 1)
             # A new scale moves the mode by shifting the balance between the data and the prior.
             if arrived and change * (0.1 + np.linalg.norm(found.prior_slope)) < 0.02:
                 break
-        return found if self.model.scale else self._settled(found)
+        return found if self.model.scale and not found.sums else self._settled(found)
 
     def _settled(self, found: Laplace) -> Laplace:
         """At the mode, the data's slope balances the prior's."""
         if found.sums is None:
             return self.diagonalised(found)
         prior = self.model.prior
-        return replace(found, sums=(prior.precision @ (found.centre - prior.mean), found.sums[1]))
+        return replace(
+            found,
+            sums=(prior.precision @ (found.centre - prior.mean) * found.scale**2, found.sums[1]),
+        )
 
     def under_new_prior(self, mode: Laplace) -> Laplace:
         """From the mode under another prior. If that is near enough, it takes no pass."""
@@ -200,6 +209,12 @@ class ModeSearch:
         data_share = np.where(prior_share < 1 - 1e-9, 1 - prior_share, 0)
         found = replace(at, basis=basis, prior_precision=prior_share, data_precision=data_share)
         return self._with_slope(replace(found, sums=None))
+
+    def _evenly(self, at: Laplace) -> Laplace:
+        """As if every direction had the prior's mean share, which is enough to place the scale."""
+        share = np.square(self.model.prior.root @ at.basis).sum() / len(at.basis)
+        shares = np.full(len(at.basis), min(share, 1))
+        return replace(at, prior_precision=shares, data_precision=1 - shares)
 
     def _with_slope(self, at: Laplace) -> Laplace:
         prior = self.model.prior

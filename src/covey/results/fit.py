@@ -248,7 +248,7 @@ class Fit(Generic[State]):
         names, first = self._record.names, len(self._coefficient_names)
         others = {names[at]: (slice(at, at + 1), None, ()) for at in range(first, len(names))}
         coefficients = {"beta": (slice(first), "coefficient", names[:first])}
-        return coefficients | others
+        return {**coefficients, **others}
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         def drawn_by(draw: Callable[..., Any], usual: Sequence[str]) -> Callable[..., Any]:

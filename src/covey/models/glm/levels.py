@@ -7,12 +7,11 @@ warped to its own skew, and only the others need a dense basis. It is only a cha
 import numpy as np
 from scipy import linalg
 
-from covey.backends.dispatch import Likelihood
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
+from covey.fixed_effects.newton import ModeSearch
 from covey.models.glm.posterior import Parts, Posterior
 from covey.models.glm.skew import excess_slopes, warp_of
-from covey.runtime.workers import Workers
 
 _LEAST_LEVELS = 100
 # As a share of the geometric mean of two diagonal entries, what rounding can leave between them.
@@ -22,13 +21,7 @@ _ROUNDING = 1e-13
 def widest_factor(model: Glm) -> int | None:
     """Its entry among the codes, if it has most of the columns, and too many to thin the rows."""
     matrix, (rows, width) = model.matrix, model.matrix.shape
-    if (
-        model.scale
-        or model.extras
-        or matrix.is_dense
-        or width < _LEAST_LEVELS
-        or width**3 < 2 * rows**1.5
-    ):
+    if matrix.is_dense or width < _LEAST_LEVELS or width**3 < 2 * rows**1.5:
         return None
     spans = matrix.codes.max(axis=0) - matrix.codes.min(axis=0) + 1
     return int(spans.argmax()) if 0.7 * width < spans.max() < width else None
@@ -37,9 +30,8 @@ def widest_factor(model: Glm) -> int | None:
 class LevelPosterior(Posterior):
     """A point has a coordinate for each of the factor's columns, and then those of the others."""
 
-    def __init__(
-        self, model: Glm, likelihood: Likelihood, laplace: Laplace, entry: int, workers: Workers
-    ) -> None:
+    def __init__(self, search: ModeSearch, laplace: Laplace, entry: int) -> None:
+        model, likelihood, workers = search.model, search.likelihood, search.workers
         matrix, prior = model.matrix, model.prior
         self.likelihood, self.laplace, self.dimension = likelihood, laplace, matrix.width
         self.prior = prior
@@ -51,9 +43,9 @@ class LevelPosterior(Posterior):
         # How all the coefficients follow the others' coordinates, under the normal approximation.
         self._across = laplace.basis @ np.linalg.qr(laplace.basis[others].T)[0]
         eta = matrix.times(laplace.centre) + model.outcome.shift
-        curvatures, owners = model.outcome.derivatives(eta)[1], codes - own.start
+        curvatures, owners = model.outcome.derivatives(eta, *laplace.values)[1], codes - own.start
         data = np.bincount(owners, curvatures * values**2, count)
-        self._sds = (data + prior.precision.diagonal()[own]) ** -0.5
+        self._sds = (data / laplace.scale**2 + prior.precision.diagonal()[own]) ** -0.5
         slices = owners, values * self._sds[owners], count
         self._warp = warp_of(
             excess_slopes(model, laplace, slice(None), eta, curvatures, *slices, workers)
@@ -68,7 +60,8 @@ class LevelPosterior(Posterior):
 
     @property
     def directions(self) -> np.ndarray:
-        directions = np.hstack([np.zeros((self.dimension, self._count)), self._across])
+        directions, width = np.eye(self.dimension), len(self._across)
+        directions[:width, : self._count], directions[:width, self._count : width] = 0, self._across
         directions[self._own, : self._count] = np.diag(self._sds)
         return directions
 
@@ -76,34 +69,53 @@ class LevelPosterior(Posterior):
     def doubtful_directions(self) -> np.ndarray:
         """All but those of the levels with most information, which are the nearest to normal."""
         levels = self._own.start + np.argsort(-self._sds)[:_LEAST_LEVELS]
-        return self.directions[np.append(levels, self._others)]
+        return self.directions[np.r_[levels, self._others, len(self._across) : self.dimension]]
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
         return self._placed(self._warp(points)[0])
 
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
-        gaps = parameters - self.laplace.centre
-        rest = linalg.solve(self._across[self._others], gaps[:, self._others].T).T
-        own = (gaps[:, self._own] - rest @ self._across[self._own].T) / self._sds
-        return self._warp.inverse(np.hstack([own, rest]))
+        return self._warp.inverse(self._unplaced(parameters - self.laplace.centre))
 
     def parts(self, points: np.ndarray) -> Parts:
         warped, slopes, _ = self._warp(points)
-        placed, prior = self._placed(warped), self.prior
-        log_prior = prior.exact_log_density(placed) if prior.shaped else self._prior_at(warped)[0]
-        return placed, np.ones(len(points)), log_prior + np.log(slopes).sum(axis=1)
+        rest = self._log_prior(warped, placed := self._placed(warped)) + np.log(slopes).sum(axis=1)
+        return placed, np.ones(len(points)), rest
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         warped, slopes, curvatures = self._warp(points)
         fits, along = self.likelihood.values_and_gradients(placed := self._placed(warped))
+        log_prior, gradients = self._with_prior(warped, placed, along)
+        return fits + log_prior + np.log(slopes).sum(axis=1), self._through_warp(
+            gradients, slopes, curvatures
+        )
+
+    def _log_prior(self, warped: np.ndarray, placed: np.ndarray) -> np.ndarray:
+        prior = self.prior
+        return prior.exact_log_density(placed) if prior.shaped else self._prior_at(warped)[0]
+
+    def _with_prior(
+        self, warped: np.ndarray, placed: np.ndarray, along: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log prior; and its gradient in `warped`, added to one `along` the coefficients."""
         if self.prior.shaped:
             log_prior, pulls = self.prior.exact_log_density(placed), np.zeros(1)
-            along += self.prior.exact_slope(placed)
+            along = along + self.prior.exact_slope(placed)
         else:
             log_prior, pulls = self._prior_at(warped)
-        gradients = np.hstack([along[:, self._own] * self._sds, along @ self._across]) - pulls
+        return log_prior, np.hstack([along[:, self._own] * self._sds, along @ self._across]) - pulls
+
+    def _through_warp(
+        self, gradients: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray
+    ) -> np.ndarray:
         gradients[:, : self._count] = gradients[:, : self._count] * slopes + curvatures / slopes
-        return fits + log_prior + np.log(slopes).sum(axis=1), gradients
+        return gradients
+
+    def _unplaced(self, gaps: np.ndarray) -> np.ndarray:
+        rest = linalg.solve(self._across[self._others], gaps[:, self._others].T).T
+        return np.hstack(
+            [(gaps[:, self._own] - rest @ self._across[self._own].T) / self._sds, rest]
+        )
 
     def _placed(self, warped: np.ndarray) -> np.ndarray:
         coefficients = warped[:, self._count :] @ self._across.T

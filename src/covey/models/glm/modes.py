@@ -36,7 +36,7 @@ def find_modes(
     search: ModeSearch, scale: Scale, first: Laplace
 ) -> tuple[ScaledPosterior, list[LocationScale]]:
     """The posterior about its best mode; and, unless that is all, every place with mass."""
-    modes = [first, *map(search.mode, _other_starts(search, first))]
+    modes = [first, *(search.diagonalised(search.mode(at)) for at in _other_starts(search, first))]
     masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
     best = modes[int(masses.argmax())]
     others = [

@@ -30,14 +30,12 @@ def robust_starts(model: Glm, first: Laplace) -> list[tuple[np.ndarray, float]]:
         )
         chosen = np.searchsorted(ends, (np.arange(size) + rng.random(size)) * (ends[-1] / size))
     outcome, matrix, sigma = model.outcome[chosen], model.matrix[chosen], first.values[0] ** 0.5
-    residuals, loadings = (
-        outcome.y - outcome.shift - matrix.times(first.centre),
-        matrix.times(first.basis),
-    )
+    residuals = outcome.y - outcome.shift - matrix.times(first.centre)
     count, share = (
         int(min(_WORK / (len(chosen) * width**2), _MOST_STARTS)),
         len(chosen) / model.count,
     )
+    loadings = matrix.times(first.basis) if count else np.zeros((len(chosen), 1))
     subsets, shifts = _subsets(residuals, loadings, outcome.y, rng)[:count], np.zeros((1, width))
     # The median of the rows that a fit cannot simply pass through.
     middle = min((len(chosen) + len(model.qr.pivots)) // 2, len(chosen) - 1)

@@ -14,12 +14,13 @@ from covey.fixed_effects.newton import ModeSearch
 from covey.fixed_effects.stand_ins import matched
 from covey.models.glm.bent import Bent, WithUnbentJumps, worth_bending
 from covey.models.glm.expansion import Expansion
+from covey.models.glm.joint_levels import JointLevelPosterior
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
 from covey.models.glm.outlier_lines import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.prior_lines import awkward_priors
+from covey.models.glm.prior_lines import Awkward, awkward_priors
 from covey.models.glm.rivals import joint_posterior
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
@@ -27,7 +28,7 @@ from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
 from covey.sampling.moves.independence import Independence
-from covey.sampling.moves.line_jumps import WithLineJumps
+from covey.sampling.moves.line_jumps import Cone, Lines, WithLineJumps
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
@@ -78,14 +79,27 @@ def plan(
             break
         search = search_for(model := model.with_prior(prior), likelihood, workers)
         mode = search.mode(mode)
-    if found := planner().by_levels(search, mode):
+    # Other modes are sought first, unless none could be: that takes several decompositions.
+    family = model.outcome.family
+    is_plain = not (model.prior.shaped or family.resists_outliers or family.has_plateau)
+    has_one_mode = is_plain and (model.prior.is_default or not model.scale_priors)
+    if has_one_mode and (found := planner().by_levels(search, mode)):
         return found
+    posterior, modes = _with_modes(search, mode)
+    if not (has_one_mode or modes) and (
+        found := planner().by_levels(search, posterior.laplace, posterior)
+    ):
+        return found
+    return planner().around(posterior, modes)
+
+
+def _with_modes(search: ModeSearch, mode: Laplace) -> tuple[Posterior, list[LocationScale]]:
+    model, mode = search.model, search.diagonalised(mode) if mode.sums else mode
     if isinstance(search, JointSearch):
-        return planner().around(*joint_posterior(search, mode))
+        return joint_posterior(search, mode)
     if model.scale is not None:
-        return planner().around(*find_modes(search, model.scale, mode))
-    mode = search.diagonalised(mode) if mode.sums else mode
-    return planner().around(Posterior(likelihood, mode, model.prior), [])
+        return find_modes(search, model.scale, mode)
+    return Posterior(search.likelihood, mode, model.prior), []
 
 
 @dataclass(frozen=True)
@@ -113,15 +127,23 @@ class _Planner:
             return posterior, Start(Direct(linear.draw_points), points)
         return self.around(posterior, linear.modes() if len(linear.grid.valleys()) else [])
 
-    def by_levels(self, search: ModeSearch, mode: Laplace) -> tuple[Posterior, Start] | None:
+    def by_levels(
+        self, search: ModeSearch, mode: Laplace, general: Posterior | None = None
+    ) -> tuple[Posterior, Start] | None:
+        """Not if the posterior in `general` coordinates is found to need jumps."""
         model, entry = self.model, widest_factor(self.model)
-        if entry is None or self.move not in ("auto", "independence"):
+        if (
+            entry is None
+            or self.move not in ("auto", "independence")
+            or model.outcome.family.has_plateau
+        ):
             return None
         if mode.sums and not model.prior.is_default:  # To judge whether it overrules the data.
             mode = search.diagonalised(mode)
-        if awkward_priors(Posterior(self.likelihood, mode, model.prior)):
+        if general and self._jumps(general)[1]:
             return None
-        posterior = LevelPosterior(model, self.likelihood, mode, entry, self.workers)
+        kind = JointLevelPosterior if model.scale or model.extras else LevelPosterior
+        posterior = kind(search, mode, entry)
         start = self._if_promising(posterior, posterior.doubtful_directions, 0.0)
         return (posterior, start) if start else None
 
@@ -153,14 +175,18 @@ class _Planner:
                     return posterior, thinning_start(inner, thinned, posterior, self.rng)
         return posterior, self._warm_up(posterior).near_mode(standard, move)
 
+    def _jumps(self, posterior: Posterior) -> tuple[Awkward | None, list[Lines | Cone]]:
+        awkward = awkward_priors(posterior)
+        jumps = awkward.jumps if awkward else []
+        if self.model.outcome.family.resists_outliers:
+            jumps += filter(None, [outlier_lines(posterior, self.model, self.workers)])
+        return awkward, jumps
+
     def _with_jumps(
         self, posterior: Posterior, modes: list[LocationScale]
     ) -> tuple[Posterior, Start] | None:
         """If a shaped prior or outliers put mass where the usual moves would not find it."""
-        awkward, kind = awkward_priors(posterior), WithLineJumps
-        jumps = awkward.jumps if awkward else []
-        if self.model.outcome.family.resists_outliers:
-            jumps += filter(None, [outlier_lines(posterior, self.model, self.workers)])
+        (awkward, jumps), kind = self._jumps(posterior), WithLineJumps
         if not jumps:
             return None
         if awkward and not modes and (is_bent := worth_bending(posterior, awkward.columns)).any():

@@ -43,6 +43,7 @@ class Posterior:
     def __init__(self, likelihood: Likelihood, laplace: Laplace, prior: NormalPrior) -> None:
         self.likelihood: Likelihood = Whitened(likelihood, laplace)
         self.prior = prior
+        assert laplace.sums is None, "The prior is read from a diagonalised basis."
         self.laplace, self.dimension, self.cost = laplace, len(laplace.centre), self.likelihood.cost
 
     def with_likelihood(self, in_z: Likelihood) -> Self:

@@ -25,7 +25,7 @@ def joint_posterior(
     search: JointSearch, first: Laplace
 ) -> tuple[JointPosterior, list[LocationScale]]:
     """About its best mode; and, unless that is all, the shape of each."""
-    first, model = search.diagonalised(first), search.model
+    model = search.model
     modes = [first, *(search.diagonalised(search.mode(at)) for at in _other_starts(search, first))]
     if model.outcome.family.resists_outliers:
         for mode in modes:
