@@ -22,6 +22,7 @@ from covey.models.glm.outlier_lines import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
 from covey.models.glm.prior_lines import Awkward, awkward_priors
 from covey.models.glm.rivals import joint_posterior
+from covey.models.glm.saturated import screened_start
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
 from covey.runtime.workers import Workers
@@ -173,7 +174,16 @@ class _Planner:
                 is_cheap = thinned.approximation.cost < 0.4 * posterior.cost
                 if move == "thinning" or is_cheap or isinstance(inner.move, Independence):
                     return posterior, thinning_start(inner, thinned, posterior, self.rng)
-        return posterior, self._warm_up(posterior).near_mode(standard, move)
+
+        def warm_up(target: Posterior) -> Start:
+            return self._warm_up(target).near_mode(standard, move)
+
+        start = (
+            screened_start(posterior, expansion, warm_up, self.rng, self.workers)
+            if move == "auto"
+            else None
+        )
+        return posterior, start or warm_up(posterior)
 
     def _jumps(self, posterior: Posterior) -> tuple[Awkward | None, list[Lines | Cone]]:
         awkward = awkward_priors(posterior)

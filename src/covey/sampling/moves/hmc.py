@@ -29,6 +29,13 @@ class State:
         values, gradients = target.with_gradient(points)
         return cls(points, nan_as_impossible(values), gradients)
 
+    def where(self, accepted: np.ndarray, new: "State") -> "State":
+        return State(
+            np.where(accepted[:, None], new.points, self.points),
+            np.where(accepted, new.values, self.values),
+            np.where(accepted[:, None], new.gradients, self.gradients),
+        )
+
 
 @dataclass(frozen=True)
 class Hmc:
@@ -71,9 +78,5 @@ class Hmc:
         new_energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
 
         accepted = energy - new_energy > log_uniform(rng, count)
-        state = State(
-            np.where(accepted[:, None], points, state.points),
-            np.where(accepted, values, state.values),
-            np.where(accepted[:, None], gradients, state.gradients),
-        )
+        state = state.where(accepted, State(points, values, gradients))
         return state, Segment(state.points[None], float(accepted.mean()), 2 * leaps * count)
