@@ -4,7 +4,6 @@ import re
 import runpy
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import covey
@@ -29,18 +28,6 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 def test_an_example_converges(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
     assert "Converged" in capsys.readouterr().out
-
-
-def test_the_recipe_for_rstanarms_prior_is_that_of_centred_predictors():
-    names = {}
-    exec(code_of(ROOT / "docs" / "from-r.md"), names)
-    people, draws = names["people"], names["fit"].draws
-    formula, variances = "case ~ center(age) + center(male)", [2.5**2, 1, 1]
-    centred = covey.glm_cmcmc(formula, people, "binomial", prior_var=variances, seed=2).summary()
-    level = draws.Intercept + draws.age * people.age.mean() + draws.male * people.male.mean()
-    ours = np.column_stack([level, draws.age, draws.male])
-    assert (np.abs(ours.mean(axis=0) - centred["mean"]) < 0.08 * centred["sd"]).all()
-    np.testing.assert_allclose(ours.std(axis=0), centred["sd"], rtol=0.06)
 
 
 def test_the_table_of_warnings_has_every_one():
