@@ -135,7 +135,14 @@ class Bent(Posterior):
 class WithUnbentJumps(WithLineJumps):
     """The lines are straight only in the inner posterior."""
 
-    def jump(self, target: Any, points: np.ndarray, rng: np.random.Generator) -> Jumped:
-        jumped, passes = super().jump(target.inner, before := target.unbent(points), rng)
+    def straightened(self, target: Any, points: np.ndarray) -> np.ndarray:
+        return target.inner.straightened(target.unbent(points))[0]
+
+    def _jumped(
+        self, target: Any, points: np.ndarray, rng: np.random.Generator, most_steps: int
+    ) -> Jumped:
+        jumped, passes = super()._jumped(
+            target.inner, before := target.unbent(points), rng, most_steps
+        )
         has_moved = (jumped != before).any(axis=1, keepdims=True)
         return np.where(has_moved, target.bent(jumped), points), passes

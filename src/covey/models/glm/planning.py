@@ -199,15 +199,25 @@ class _Planner:
         (awkward, jumps), kind = self._jumps(posterior), WithLineJumps
         if not jumps:
             return None
-        if awkward and not modes and (is_bent := worth_bending(posterior, awkward.columns)).any():
+        is_bent = (
+            worth_bending(posterior, awkward.columns)
+            if awkward and awkward.needs_bends
+            else np.zeros(0)
+        )
+        if not modes and is_bent.any():
             posterior, kind = Bent(posterior, is_bent), WithUnbentJumps
+        elif awkward and not modes and self.model.outcome.family.is_log_concave:
+            expansion = Expansion.of(self.model, posterior.laplace, self.workers)
+            posterior, kind = unskewed(posterior, expansion, self.workers), WithUnbentJumps
         # A random walk, which "auto" takes where steps must be short, would only be slower.
         warm_up, move = self._warm_up(posterior), self.move if self.move == "random_walk" else "hmc"
         if modes:
             start = warm_up.multimodal(modes, "auto" if self.move == "auto" else move)
         else:
             start = warm_up.near_mode(LocationScale.standard(posterior.dimension), move)
-        start = Start(kind(start.move, jumps), start.points)
+        start = Start(
+            kind(start.move, jumps).tuned(posterior, start.points, self.rng), start.points
+        )
         return posterior, start.advanced(posterior, _JUMPS_BURN_IN, self.rng)
 
     def _if_promising(

@@ -165,35 +165,41 @@ class Warped(Posterior):
     def __init__(
         self, inner: Posterior, centre: np.ndarray, root: np.ndarray, warp: Warp | None
     ) -> None:
-        self._inner, self.warp, self.laplace = inner, warp, inner.laplace
+        self.inner, self.warp, self.laplace = inner, warp, inner.laplace
         self.likelihood, self.dimension = inner.likelihood, inner.dimension
         self._shape, self.cost = LocationScale.standard(inner.dimension), inner.cost + root.size
         self._shape.centre[: len(root)], self._shape.root[: len(root), : len(root)] = centre, root
 
     def with_likelihood(self, in_z: Likelihood) -> Self:
         other = super().with_likelihood(in_z)
-        other._inner = self._inner.with_likelihood(in_z)
+        other.inner = self.inner.with_likelihood(in_z)
         return other
 
     @property
     def directions(self) -> np.ndarray:
-        return self._inner.directions @ self._shape.root
+        return self.inner.directions @ self._shape.root
 
     def parameters(self, points: np.ndarray) -> np.ndarray:
-        return self._inner.parameters(self._unwarped(points)[0])
+        return self.inner.parameters(self._unwarped(points)[0])
 
     def points_of(self, parameters: np.ndarray) -> np.ndarray:
-        points = self._shape.standardise(self._inner.points_of(parameters))
+        return self.bent(self.inner.points_of(parameters))
+
+    def unbent(self, points: np.ndarray) -> np.ndarray:
+        return self._unwarped(points)[0]
+
+    def bent(self, inner: np.ndarray) -> np.ndarray:
+        points = self._shape.standardise(inner)
         return self.warp.inverse(points) if self.warp else points
 
     def parts(self, points: np.ndarray) -> Parts:
         inner, slopes, _ = self._unwarped(points)
-        arguments, precisions, rest = self._inner.parts(inner)
+        arguments, precisions, rest = self.inner.parts(inner)
         return arguments, precisions, rest + np.log(slopes).sum(axis=1)
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inner, slopes, curvatures = self._unwarped(points)
-        values, gradients = self._inner.with_gradient(inner)
+        values, gradients = self.inner.with_gradient(inner)
         gradients, own = gradients @ self._shape.root, slice(slopes.shape[1])
         gradients[:, own] = gradients[:, own] * slopes + curvatures / slopes
         return values + np.log(slopes).sum(axis=1), gradients

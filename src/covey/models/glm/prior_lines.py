@@ -18,10 +18,14 @@ _MOST_CONES = 16
 
 
 class Awkward(NamedTuple):
-    """Which of the prior's `shaped_columns` are so, and the jumps that they need."""
+    """Which of the prior's `shaped_columns` are so, and the jumps that they need.
+
+    Tails of rare levels alone are better served by the usual warps than by bends.
+    """
 
     columns: np.ndarray
     jumps: list[Lines | Cone]
+    needs_bends: bool
 
 
 def awkward_priors(posterior: Posterior) -> Awkward | None:
@@ -33,6 +37,7 @@ def awkward_priors(posterior: Posterior) -> Awkward | None:
     is_awkward = (masses * (np.abs(nodes - means) > _REACH * sds)).sum(axis=0) > _LEAST_MASS
     around = prior.shaped_log_densities(means + sds * np.array([[-2.5], [-1], [1], [2.5]]))
     is_awkward |= np.isinf(around).any(axis=0)
+    is_walled = np.isinf(around).any()
     is_suspect = is_awkward | (np.ptp(around, axis=0) > _FLAT)
     if not is_suspect.any():
         return None
@@ -50,20 +55,33 @@ def awkward_priors(posterior: Posterior) -> Awkward | None:
     cones = _open(posterior, whole) if any(p.distribution.kind == "t" for p in prior.shaped) else []
     if not (is_awkward := is_suspect if cones else is_awkward).any():
         return None
+    needs_bends = bool(
+        cones
+        or is_walled
+        or (is_awkward & (high - low < sds) & (np.abs(means - middle) < 6 * sds)).any()
+    )
     # Or all follow but the other awkward ones, which a spike or a wall would hold back.
     ways = [way[is_awkward] for way in ways] + [np.linalg.pinv(loadings[is_awkward]).T]
     centres = np.column_stack([0 * means, middle - means, margins.cavity_means - means])
     scales = np.column_stack([sds, (high - low) / 2, np.minimum(margins.cavity_sds, 10 * sds)])
     repeated = (np.tile(part[is_awkward], (len(ways), 1)) for part in (loadings, centres, scales))
-    return Awkward(is_awkward, [Lines(np.vstack(ways), *repeated), *cones])
+    return Awkward(is_awkward, [Lines(np.vstack(ways), *repeated), *cones], needs_bends)
 
 
 def _cone(posterior: Posterior, shaped_apex: np.ndarray) -> Cone:
-    """Of all the coefficients, about 0 or a shaped prior's middle, from the one furthest in sds."""
+    """Of all the coefficients, about 0 or a shaped prior's middle, from the one furthest in sds.
+
+    The first, which is the intercept if there is one, leads. It is taken where the others leave it
+    alone, as at the rows that divide the outcomes.
+    """
     laplace, prior = posterior.laplace, posterior.prior
-    loadings, apex = prior.centred(laplace.basis.T).T, -prior.centred(laplace.centre)
-    apex[prior.shaped_columns] = shaped_apex
-    order = np.argsort(-np.abs(apex) / np.linalg.norm(loadings, axis=1))
+    loadings, apex = laplace.basis.copy(), -laplace.centre
+    apex[prior.shaped_columns] = np.where(prior.shaped_columns > 0, shaped_apex, apex[0])
+    inverse = np.linalg.inv(loadings)
+    row = inverse[:, 0] @ inverse / (inverse[:, 0] @ inverse[:, 0])
+    loadings[0], apex[0] = row @ loadings, row @ apex
+    distances = np.abs(apex) / np.linalg.norm(loadings, axis=1)
+    order = np.append(0, 1 + np.argsort(-distances[1:]))
     return Cone(
         np.linalg.inv(loadings).T[order], loadings[order], apex[order], np.array([len(apex)])
     )

@@ -5,8 +5,8 @@ as a cone is crossed by scaling several lines' positions at once.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from covey.sampling.target import Target, log_uniform, nan_as_impossible
 
 _LEAST_STEPS, _MOST_STEPS = 3, 12
 # The longest step of a scaling, in log distance.
-_REACH = 2.0
+_REACH = 3.0
 
 
 class Straight(Target, Protocol):
@@ -65,10 +65,14 @@ class Cone(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return _LEAST_STEPS + 1
+        return _MOST_STEPS
+
+    def radii(self, z: np.ndarray) -> np.ndarray:
+        """From the apex, in z."""
+        return np.linalg.norm(z - self.apex @ self.directions, axis=1)
 
     def proposed(self, z: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        logs = rng.uniform(-_REACH, _REACH, len(z)) * 0.1 ** rng.random(len(z))
+        logs = rng.uniform(-_REACH, _REACH, len(z)) * 0.2 ** rng.random(len(z))
         sizes = rng.choice(self.sizes, len(z))
         growth = np.expm1(logs)[:, None] * (np.arange(len(self.apex)) < sizes[:, None])
         return (z @ self.loadings.T - self.apex) * growth @ self.directions, sizes * logs
@@ -82,8 +86,33 @@ class WithLineJumps(Composite):
     def efficiency(self) -> float:
         return min(self.local.efficiency, 0.5)
 
+    def straightened(self, target: Any, points: np.ndarray) -> np.ndarray:
+        return target.straightened(points)[0]
+
+    def tuned(self, target: Any, points: np.ndarray, rng: np.random.Generator) -> Self:
+        """A cone keeps only the sizes that move these particles about as far as any does."""
+
+        def mean_square_step(cone: Cone, size: int) -> float:
+            alone = replace(self, jumps=[cone._replace(sizes=np.array([size]))])
+            jumped = alone._jumped(target, points, rng, most_steps=3)[0]
+            before, after = (cone.radii(self.straightened(target, at)) for at in (points, jumped))
+            return float(np.square(np.log(after / before)).mean())
+
+        def best_of(cone: Cone) -> Cone:
+            shares = np.array([mean_square_step(cone, size) for size in cone.sizes])
+            return cone._replace(sizes=cone.sizes[shares >= 0.7 * shares.max()])
+
+        return replace(
+            self, jumps=[best_of(own) if isinstance(own, Cone) else own for own in self.jumps]
+        )
+
     def jump(self, target: Any, points: np.ndarray, rng: np.random.Generator) -> Jumped:
-        steps = [step for step in self.jumps for _ in range(step.steps)]
+        return self._jumped(target, points, rng, _MOST_STEPS)
+
+    def _jumped(
+        self, target: Any, points: np.ndarray, rng: np.random.Generator, most_steps: int
+    ) -> Jumped:
+        steps = [step for step in self.jumps for _ in range(min(step.steps, most_steps))]
         values, (z, sds) = (
             nan_as_impossible(target.log_density(points)),
             target.straightened(points),
