@@ -17,7 +17,7 @@ from scipy import special
 from covey.compiled import maths
 from covey.compiled.building import inlined
 from covey.compiled.rows import PackedRows, Row, RowLikelihood
-from covey.compiled.simd import Vector, fill, if_less, negative_size
+from covey.compiled.simd import Vector, any_less, fill, if_less, negative_size
 from covey.compiled.stencil import row_derivatives
 from covey.errors import check_choice, listed
 from covey.families.base import Family, Outcome, Pair
@@ -27,6 +27,8 @@ from covey.families.response import Response
 MOST_LEVELS = 500
 # The gap of a level at either end. Its square is still finite.
 _ENDLESS = 1e150
+# A narrow gap's factor is under this, and a tile's product of such factors could underflow.
+_LEAST_FACTOR = 1e-5
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
@@ -212,7 +214,11 @@ def ordinal_probit(eta: Vector, place: Vector, sign: Vector, cut: Vector, gap: V
     height = _NORMAL_PEAK * if_less(near, 0.0, 1.0, bell) / factor
     slope = sign * if_less(total, 0.0, height, 0.0 - height) * (1.0 - ratio)
     of_gap = height * if_less(total, 0.0, 1.0, ratio)
-    return if_less(near, 0.0, log_bell, 0.0), factor, 0.0 - slope, slope, of_gap
+    value = if_less(near, 0.0, log_bell, 0.0)
+    if any_less(factor, _LEAST_FACTOR):
+        value = value + if_less(factor, _LEAST_FACTOR, maths.log(factor), 0.0)
+        factor = if_less(factor, _LEAST_FACTOR, 1.0, factor)
+    return value, factor, 0.0 - slope, slope, of_gap
 
 
 class OrdinalProbit(Ordinal):
