@@ -1,7 +1,10 @@
 """Every kind of row that the registry's families have, with outcomes and likelihoods for each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from closed_forms import FORMS
 from scipy import special, stats
 
 from covey.families.base import Outcome
@@ -9,33 +12,64 @@ from covey.families.registry import FAMILIES
 
 EVERY_FAMILY = [make(link) for make in FAMILIES.values() for link in make().links]
 KINDS = [(f, counts) for f in EVERY_FAMILY for counts in {False, f.counts_successes}]
+# With one trial in every row, nothing could tell a beta-binomial's kappa, and a fit is refused.
+FITTED_KINDS = [(f, counts) for f, counts in KINDS if counts or f.name != "beta_binomial"]
+WITH_EXTRAS = [family for family in EVERY_FAMILY if family.name in FORMS]
 every_family = pytest.mark.parametrize("family", EVERY_FAMILY, ids=str)
 every_kind = pytest.mark.parametrize(("family", "counts"), KINDS, ids=str)
+every_fitted_kind = pytest.mark.parametrize(("family", "counts"), FITTED_KINDS, ids=str)
 
 
 def outcome_of(family, counts, rows, rng):
     trials = rng.integers(0, 30, rows).astype(float) if counts else None
     if family.counts_successes:
         y = np.floor(rng.random(rows) * (2 if trials is None else trials + 1))
+    elif family.has_cuts:
+        family, y = replace(family, levels=(0, 1, 2, 3)), 1.0 * rng.integers(0, 4, rows)
     else:
         eta = np.full(rows, family.link_function.predictor(2.0 if family.is_discrete else 0.7))
         y = 1.0 * family.simulate(rng, eta, None, *[0.5] * len(family.parameters))
     return Outcome(family, y, trials, rng.normal(0, 0.1, rows))
 
 
-def with_extras(outcome, coefficients):
-    """Followed by the logs of the parameters that the outcome's rows take."""
-    count = outcome.packed().likelihood.extras
-    extras = np.random.default_rng(0).uniform(-2, 4, (len(coefficients), count))
-    return np.hstack([coefficients, extras])
+def left_side(family):
+    """Of a formula, and the trials that it gives: one, unless the family needs more."""
+    return ("cbind(y, 6 - y)", 6) if family.name == "beta_binomial" else ("y", 1)
+
+
+def coordinates_of(outcome, count):
+    """Of the extras that the outcome's rows take: cuts, or the logs of other parameters."""
+    family, rng = outcome.family, np.random.default_rng(0)
+    if family.has_cuts:
+        return np.cumsum(np.exp(rng.uniform(-4, 1.5, (count, len(family.levels) - 1))), axis=1) - 2
+    return rng.uniform(-2, 4, (count, outcome.packed().extras))
+
+
+def values_of(family, coordinates):
+    return coordinates if family.has_cuts else np.exp(coordinates)
+
+
+def with_extras(outcome, coefficients, coordinates=None):
+    """Followed by the extras, as the outcome's rows take them."""
+    coordinates = coordinates_of(outcome, len(coefficients)) if coordinates is None else coordinates
+    arguments = outcome.family.arguments(values_of(outcome.family, coordinates))
+    return np.hstack([coefficients, arguments])
+
+
+def plain_coordinates(outcome):
+    """One point of them: parameters of 1, or cuts that are 1 apart."""
+    count = coordinates_of(outcome, 1).size
+    return np.arange(count)[None] - 1.0 if outcome.family.has_cuts else np.zeros((1, count))
 
 
 def expected(outcome, eta, *extras):
     """Each row's log likelihood at a scale of 1, up to a constant, and its slope.
 
-    Where SciPy has a form that holds in the far tails, that; else the family's NumPy twin.
+    Then any slopes in the extras' coordinates. All are in forms that hold in the far tails.
     """
     y, family = outcome.y, outcome.family
+    if family.name in FORMS:
+        return FORMS[family.name](outcome, eta, *extras)
     failures = (1 if outcome.trials is None else outcome.trials) - y
     if family.link == "logit" and family.counts_successes:
         value = y * special.log_expit(eta) + failures * special.log_expit(-eta)
@@ -56,8 +90,7 @@ def expected(outcome, eta, *extras):
     if family.name == "gaussian":
         growth = {"identity": 1, "log": mean, "inverse": -(mean**2)}[family.link]
         return stats.norm.logpdf(y, mean) - stats.norm.logpdf(0), (y - mean) * growth
-    values = extras or [1.0] * len(family.parameters)
-    return family.log_density(outcome, eta, *values), outcome.derivatives(eta, *extras)[0]
+    raise NotImplementedError(f"Add a closed form for {family} here.")
 
 
 def reach(family):

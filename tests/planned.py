@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from kinds import left_side
 from scipy import special
 from truth import simulate
 
@@ -78,8 +79,9 @@ def with_rare_levels(family, rows=2000, sizes=(4, 8, 15, 40)):
     data = pd.DataFrame({"x": rng.normal(size=rows), "o": rng.normal(0, 0.2, rows)})
     data["g"] = [f"g{level:03}" for level in levels]
     eta = -1.2 + 0.3 * data.x + data.o + rng.normal(0, 0.3, levels.max() + 1)[levels]
-    data["y"] = simulate(family, eta, rng, 0.9)
-    return "y ~ x + g + offset(o)", data, family
+    left, trials = left_side(family)
+    data["y"] = simulate(family, eta, rng, 0.9, trials, [0, 0.5, 1.3] if family.has_cuts else None)
+    return f"{left} ~ x + g + offset(o)", data, family
 
 
 def assert_honest_mcse(fit_with, seeds=200):

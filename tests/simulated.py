@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from kinds import left_side
 from truth import simulate
 
 import covey
@@ -16,7 +17,8 @@ def example(family, rows):
     rng = np.random.default_rng(2)
     x, flag = rng.uniform(-1, 1, rows), rng.random(rows) < 0.3
     eta = 1 + 0.4 * x - 0.3 * flag
-    return pd.DataFrame({"y": simulate(family, eta, rng, 0.2), "x": x, "flag": flag * 1.0})
+    y = simulate(family, eta, rng, 0.2, left_side(family)[1])
+    return pd.DataFrame({"y": y, "x": x, "flag": flag * 1.0})
 
 
 def patients():

@@ -45,7 +45,7 @@ def compiles(source):
 
 def source_of(family, counts, width):
     outcome = outcome_of(family, counts, 2, np.random.default_rng(0))
-    return cuda.source_for(outcome.packed().likelihood, width)
+    return cuda.source_for(outcome.packed(), width)
 
 
 @every_kind
@@ -142,7 +142,10 @@ def test_a_bug_planted_in_the_source_is_caught(host, right, wrong, monkeypatch):
 
 @pytest.mark.parametrize(
     ("family", "move"),
-    [("binomial", "independence"), ("gamma", "hmc"), ("negative_binomial", "hmc")],
+    [
+        ("binomial", "independence"),
+        *((name, "hmc") for name in ("gamma", "negative_binomial", "student_t", "beta", "ordinal")),
+    ],
 )
 def test_a_fit_matches_the_cpus(cupy, family, move):
     data = example(getattr(covey, family)(), 300)
@@ -151,7 +154,9 @@ def test_a_fit_matches_the_cpus(cupy, family, move):
         for backend in ("cuda", "cpu")
     )
     assert (on_gpu.backend, on_cpu.backend) == ("cuda", "cpu")
-    assert ((on_gpu.coef() - on_cpu.coef()).abs() < 0.1 * on_cpu.summary()["sd"][:2]).all()
+    assert (
+        (on_gpu.coef() - on_cpu.coef()).abs() < 0.1 * on_cpu.summary()["sd"][on_cpu.coef().index]
+    ).all()
 
 
 def test_auto_takes_the_gpu_only_where_it_pays_and_fits(host, monkeypatch, capsys):

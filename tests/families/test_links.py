@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import every_kind, outcome_of, reach
+from kinds import coordinates_of, every_kind, outcome_of, reach
 from truth import MEANS
 
 import covey
@@ -47,8 +47,10 @@ def test_pointwise_log_likelihoods_are_the_log_density(family, counts):
     outcome, eta = outcome_of(family, counts, 40, rng), rng.normal(size=(101, 40))
     eta[20:60] *= np.geomspace(1, reach(family) / 5, 40)[:, None]
     extras = [np.exp(rng.uniform(-3, 6, (101, 1))) for _ in family.parameters]
+    if family.has_cuts:
+        extras = coordinates_of(outcome, 101).T[:, :, None]
     found, wanted = (
         log_likelihoods(outcome, eta, *extras),
-        family.log_density(outcome, eta, *extras),
+        outcome.family.log_density(outcome, eta, *extras),
     )
     np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-9)

@@ -14,7 +14,7 @@ import covey
 from covey.backends.dispatch import cpu_likelihood
 from covey.families.base import Outcome
 from covey.linalg.design_matrix import DesignMatrix
-from covey.models.glm import joint, planning
+from covey.models.glm import planning, rivals
 from covey.runtime.workers import Workers
 
 FAMILY = covey.negative_binomial()
@@ -82,7 +82,7 @@ def test_prior_and_data_in_conflict_give_two_modes(monkeypatch):
     fit, truth = fit_and_truth(y, 0.42)
     assert 0.02 < (fit.draws["theta"] > 5).mean() < 0.98
     assert_matches(fit, truth)
-    monkeypatch.setattr(joint, "_RIVAL_STARTS", ())
+    monkeypatch.setattr(rivals, "_RIVAL_STARTS", ())
     assert worst_error(*fit_and_truth(y, 0.42)) > 8
 
 
@@ -148,8 +148,8 @@ def test_poisson_counts_give_theta_no_mean_and_the_poisson_slope():
 
 def test_what_it_cannot_do_is_refused_by_name():
     data = {"y": [1, 0, 4], "z": [0.1, 0.5, 0.2]}
-    with pytest.raises(ValueError, match="no bound for the negative_binomial family"):
-        covey.glm_cmcmc("y ~ 1", data, FAMILY, move="thinning")
+    with pytest.raises(ValueError, match="no bound for the beta_binomial family"):
+        covey.glm_cmcmc("cbind(y, 5 - y) ~ 1", data, "beta_binomial", move="thinning")
     with pytest.raises(ValueError, match="unknown to the negative_binomial family"):
         covey.glm_cmcmc("y ~ 1", data, FAMILY, prior_override={"cv_upper": 1})
     with pytest.raises(ValueError, match=r"needs counts .* z is 0\.1 in row 0"):

@@ -1,8 +1,21 @@
 """The compiled rows of every family, against SciPy, in the bulk and far into the tails."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from kinds import KINDS, every_kind, expected, outcome_of, reach, with_extras
+from kinds import (
+    KINDS,
+    coordinates_of,
+    every_kind,
+    expected,
+    outcome_of,
+    plain_coordinates,
+    reach,
+    values_of,
+    with_extras,
+)
+from truth import distribution, simulate
 
 import covey
 from covey.backends.dispatch import cpu_likelihood
@@ -13,27 +26,29 @@ from covey.runtime.workers import Workers
 def check(outcome, design, coefficients, threads=1, form=DesignMatrix.of):
     workers, width = Workers(threads), design.shape[1]
     likelihood = cpu_likelihood(form(design), outcome.packed(), workers)
-    coefficients = with_extras(outcome, coefficients)
-    values, gradients = likelihood.values_and_gradients(coefficients)
-    only_values, ones = likelihood.values(coefficients), np.ones((1, coefficients.shape[1]))
-    at_ones = likelihood.values(ones)
+    coordinates = coordinates_of(outcome, len(coefficients))
+    points, ones = with_extras(outcome, coefficients, coordinates), np.ones((1, width))
+    values, gradients = likelihood.values_and_gradients(points)
+    only_values, plain = likelihood.values(points), plain_coordinates(outcome)
+    at_ones = likelihood.values(with_extras(outcome, ones, plain))
     workers.close()
 
-    def wanted(at):
-        eta = at[:, :width] @ design.T + outcome.offset
-        return expected(outcome, eta, *np.exp(at[:, width:].T[:, :, None]))
+    def wanted(at, own):
+        extras = values_of(outcome.family, own).T[:, :, None]
+        return expected(outcome, at @ design.T + outcome.offset, *extras)
 
-    rows, slopes = wanted(coefficients)
+    rows, slopes, *of_extras = wanted(coefficients, coordinates)
     totals, rounding = rows.sum(axis=1), 1e-12
-    if outcome.family.name not in ("binomial", "poisson", "gamma", "gaussian"):
-        totals, rounding = totals + at_ones - wanted(ones)[0].sum(), 1e-12 * len(design)
+    if of_extras:
+        totals, rounding = totals + at_ones - wanted(ones, plain)[0].sum(), 1e-12 * len(design)
     np.testing.assert_allclose(values, totals, rtol=1e-11, atol=rounding)
     np.testing.assert_allclose(only_values, values, rtol=1e-13, atol=1e-13)
     errors = np.abs(gradients[:, :width] - slopes @ design)
     assert (errors <= 1e-10 * (np.abs(slopes) @ np.abs(design) + 0.01)).all()
-    for step, found in zip(1e-5 * np.eye(len(ones.T))[width:], gradients.T[width:], strict=True):
-        change = (wanted(coefficients + step)[0] - wanted(coefficients - step)[0]).sum(axis=1)
-        np.testing.assert_allclose(found, change / 2e-5, rtol=1e-6, atol=1e-7 * len(design))
+    for step, own in zip(0.5 * np.eye(plain.size), of_extras, strict=True):
+        along = with_extras(outcome, ones, plain + step) - with_extras(outcome, ones, plain - step)
+        found = gradients @ along[0]
+        np.testing.assert_allclose(found, own.sum(axis=1), rtol=1e-9, atol=1e-10 * len(design))
     return values, gradients
 
 
@@ -79,12 +94,35 @@ def test_far_tails_row_by_row(family, counts):
 def test_numpy_derivatives_agree(family, counts):
     rng = np.random.default_rng(3)
     outcome, eta = outcome_of(family, counts, 200, rng), rng.normal(0, 4, 200)
-    extras = [1.7] * outcome.packed().likelihood.extras
+    extras = 1.7 * values_of(family, plain_coordinates(outcome))[0]
     slopes, curvatures = outcome.derivatives(eta, *extras)
     np.testing.assert_allclose(slopes, expected(outcome, eta, *extras)[1], rtol=1e-9, atol=1e-12)
-    if family.is_linear or not family.has_plateau:
+    if family.is_log_concave:
         below, above = (expected(outcome, eta + step, *extras)[1] for step in (-1e-5, 1e-5))
         np.testing.assert_allclose(curvatures, (below - above) / 2e-5, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("family", "counts"),
+    [kind for kind in KINDS if not (kind[0].is_log_concave or kind[0].has_plateau)],
+    ids=str,
+)
+@pytest.mark.parametrize("eta", [-2.0, 0.3])
+def test_where_a_row_may_be_convex_its_curvature_is_about_the_information(family, counts, eta):
+    rng, rows = np.random.default_rng(3), 100_000
+    etas, extras = np.full(rows, eta), [12.0, 3.0][: len(family.parameters)]
+    trials = np.full(rows, 6) if counts else None
+    y = simulate(family, etas, rng, None, 6 if counts else 1, extras)
+    outcome = replace(outcome_of(family, counts, 1, rng), y=y, trials=trials)
+    curvatures = outcome.derivatives(etas, *extras)[1]
+    assert curvatures.min() > 0
+    information = np.mean(expected(outcome, etas, *extras)[1] ** 2)
+    if family.name == "beta_binomial":  # Its is that of the best linear estimate, and so no more.
+        mean, variance = distribution(family, eta, None, 6 if counts else 1, extras).stats()
+        np.testing.assert_allclose(curvatures, (mean * (1 - family.mean(eta))) ** 2 / variance)
+        assert 0.9 * information < curvatures.mean() < 1.03 * information
+    else:
+        assert curvatures.mean() == pytest.approx(information, rel=0.03)
 
 
 @pytest.mark.parametrize("rows", [3000, 60_000])
@@ -105,7 +143,8 @@ def test_overflow_and_nan_never_look_likely(family, counts):
     extremes = [[np.nan], [0.7]]
     if family.is_linear or not family.has_plateau:
         extremes[:0] = [[1e4], [-1e4], [1e200], [-1e200], [np.inf], [-np.inf]]
-    values = likelihood.values(np.pad(extremes, ((0, 0), (0, outcome.packed().likelihood.extras))))
+    plain = plain_coordinates(outcome).repeat(len(extremes), axis=0)
+    values = likelihood.values(with_extras(outcome, extremes, plain))
     assert not (values[:-1] > values[-1] - 1000).any()
 
 

@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import every_kind
+from kinds import every_fitted_kind, plain_coordinates, values_of, with_extras
 from scipy import special
-from truth import MEANS, log_likelihood, simulate
+from truth import MEANS, distribution, log_likelihood, parameters_of, simulate, values_at
 
 import covey
 from covey.backends.dispatch import cpu_likelihood
 from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import collapsed
+from covey.fixed_effects.cuts import CutPrior
 from covey.fixed_effects.default_prior import under_default_prior
 from covey.formula import limits
 from covey.formula.design import build_design
@@ -69,20 +70,29 @@ def model_of(family, text, data):
         design = build_design(text, data, workers, reserved=[])
         outcome = family.outcome(design.response, design.offset)
         scales = scale_priors(family.name, family.parameters, None, family.typical_scales(outcome))
-        return under_default_prior(design, collapsed(design, outcome, workers), scales, workers)[0]
+        cuts = CutPrior.of(design, outcome, None) if family.has_cuts else None
+        data = collapsed(design, outcome, workers)
+        return under_default_prior(design, data, scales, workers, cuts)[0]
 
 
-def assert_exact(family, counts, offset):
+def assert_exact(family, counts, offset, is_rounded=False):
     """The log likelihood in the coefficients and the scale together, up to one constant."""
     data, rng = table(family, counts), np.random.default_rng(2)
+    if is_rounded:
+        data["y"] = (np.floor(5 * data.y) + 0.5) / 5
     model = model_of(family, formula(counts, offset), data)
     can_merge = offset != "an offset each" or family.adds_exposures
+    # These have no sufficient statistics, so only rows with equal outcomes merge.
+    can_merge &= is_rounded or family.name not in ("student_t", "beta")
     assert (len(model.matrix) < ROWS) == can_merge
     points, scales = rng.uniform(-0.2, 0.2, (9, 5)) + np.eye(1, 5), rng.uniform(0.2, 2, 9)
     eta = points @ columns(data).T + shift(data, offset)
-    wanted = log_likelihood(family, eta, data.y.values, scales[:, None], data.n.values).sum(axis=1)
-    if model.rows.likelihood.extras:
-        points = np.column_stack([points, family.parameters[0].power * np.log(scales)])
+    values = values_at(family, scales[:, None])
+    if family.has_cuts or family.resists_outliers:
+        values = [scales[:, None] * value for value in values]
+    wanted = log_likelihood(family, eta, data.y.values, None, data.n.values, values).sum(axis=1)
+    if model.rows.extras:
+        points = np.hstack([points, model.outcome.family.arguments(np.hstack(values))])
     with working(1) as workers:
         found = cpu_likelihood(model.matrix, model.rows, workers).values(points)
     if model.scale:
@@ -91,9 +101,11 @@ def assert_exact(family, counts, offset):
 
 
 @every_offset
-@every_kind
+@every_fitted_kind
 def test_the_likelihood_is_scipys_over_all_the_rows(family, counts, offset):
     assert_exact(family, counts, offset)
+    if family.name in ("student_t", "beta"):
+        assert_exact(family, counts, offset, is_rounded=True)
 
 
 @pytest.mark.parametrize(
@@ -114,14 +126,15 @@ def test_a_planted_bug_is_caught(family, bug, monkeypatch):
 
 
 @every_offset
-@every_kind
+@every_fitted_kind
 def test_the_prior_the_qr_and_the_derivatives_are_those_of_rows_left_apart(family, counts, offset):
     def summary():
         model = model_of(family, formula(counts, offset), table(family, counts))
         matrix, outcome, qr, prior = model.matrix, model.outcome, model.qr, model.prior
-        point = np.array([[0.7, 0.1, -0.1, 0.2, 0, 1]])[:, : 5 + model.rows.likelihood.extras]
+        coordinates = plain_coordinates(outcome) + 1
+        point = with_extras(outcome, [[0.7, 0.1, -0.1, 0.2, 0]], coordinates)
         eta = matrix.times(point[0, :5]) + outcome.shift
-        slopes, curvatures = outcome.derivatives(eta, *np.exp(point[0, 5:]))
+        slopes, curvatures = outcome.derivatives(eta, *values_of(family, coordinates)[0])
         with working(1) as workers:
             gradient = cpu_likelihood(matrix, model.rows, workers).values_and_gradients(point)[1]
         exact = [qr.rows, qr.factor.T @ qr.factor, qr.solve(qr.response), qr.residual, gradient]
@@ -209,25 +222,29 @@ def test_a_response_that_varies_only_within_kinds_is_no_exact_fit():
         covey.glm_cmcmc("y ~ x", data.assign(y=data.x), seed=1)
 
 
-@every_kind
+@every_fitted_kind
 def test_a_fit_speaks_of_the_rows_as_given(family, counts):
     data = table(family, counts)
     data.iloc[[0, 77], 0] = np.nan
     with pytest.warns(covey.MissingDataWarning):
         fit = covey.glm_cmcmc(formula(counts, "two offsets"), data, family, ess=1000, seed=1)
-    used, draws = data.dropna(), fit.draws.iloc[:, 2:].to_numpy()
+    used, (draws, values) = data.dropna(), parameters_of(fit)
     assert fit.n_rows == ROWS - 2
     assert f"{ROWS - 2} used, 2 dropped" in repr(fit)
 
-    eta = draws[:, :5] @ columns(used).T + used.coarse.values
-    means = MEANS[family.link](eta)
-    wanted = [means.mean(axis=0), means.std(axis=0, ddof=1), *np.quantile(means, [0.025, 0.975], 0)]
-    for found in (fit.predict(), fit.predict(data[::-1]).dropna()[::-1]):
-        assert found.index.equals(used.index)
+    eta = draws @ columns(used).T + used.coarse.values
+    means = shares = MEANS[family.link](eta)
+    if family.has_cuts:
+        shares = distribution(family, eta, values=values).shares()
+        means, shares = shares @ np.arange(4), shares.reshape(len(eta), -1)
+    wanted = [shares.mean(0), shares.std(0, ddof=1), *np.quantile(shares, [0.025, 0.975], 0)]
+    backwards = fit.predict(data[::-1]).dropna()
+    order = np.arange(len(backwards)).reshape(len(used), -1)[::-1].ravel()
+    for found in (fit.predict(), backwards.iloc[order]):
+        assert found.index.get_level_values(0).equals(used.index.repeat(len(found) // len(used)))
         np.testing.assert_allclose(found.T, wanted, rtol=1e-9)
 
-    scales = draws[:, 5:] ** (1 / family.parameters[0].power) if family.parameters else None
-    logs = log_likelihood(family, eta, used.y.values, scales, used.n.values)
+    logs = log_likelihood(family, eta, used.y.values, None, used.n.values, values)
     loo = fit.loo().pointwise
     assert loo.index.equals(used.index)
     np.testing.assert_allclose(loo.elpd + loo.p_loo, np.log(np.exp(logs).mean(axis=0)), atol=1e-9)

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from kinds import WITH_EXTRAS
 from scipy import special, stats
 from simulated import FAMILIES, exposed_counts
-from truth import log_likelihood, simulate
+from truth import log_likelihood, parameters_of, simulate
 
 import covey
 from covey.results.pareto import smoothed
@@ -188,20 +189,23 @@ def test_compare_refuses_rows_that_it_cannot_pair(trees):
     assert compared(repeated, repeated).diff_se.tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=str)
+@pytest.mark.parametrize(
+    "family", [*FAMILIES, *(pytest.param(f, marks=pytest.mark.slow) for f in WITH_EXTRAS)], ids=str
+)
 @pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_loo_matches_refits(family):
     rng = np.random.default_rng(3)
     x = np.linspace(-1, 1, 16)
-    table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9)})
-    formula = "cbind(y, 9 - y) ~ x" if family.name == "binomial" else "y ~ x"
+    # A refit would drop a level with its only row, and be of another model.
+    cuts = [0.5, 1.5] if family.has_cuts else None
+    table = pd.DataFrame({"x": x, "y": simulate(family, 1 + 0.3 * x, rng, 0.1, 9, cuts)})
+    formula = "cbind(y, 9 - y) ~ x" if family.counts_successes else "y ~ x"
     override = {"gaussian": {"sigma_upper": 1}}.get(family.name)
     options = {"prior_var": 4, "prior_override": override, "ess": 20_000, "seed": 1}
     exact = []
     for row in range(16):
-        draws = covey.glm_cmcmc(formula, table.drop(row), family, **options).draws
-        scale = draws.get("sigma2", 1 / draws.get("alpha", 1)) ** 0.5
-        logs = log_likelihood(family, draws.Intercept + draws.x * x[row], table.y[row], scale, 9)
+        draws, values = parameters_of(covey.glm_cmcmc(formula, table.drop(row), family, **options))
+        logs = log_likelihood(family, draws @ [[1], [x[row]]], table.y[row], None, 9, values)
         exact.append(special.logsumexp(logs) - np.log(len(logs)))
     loo = covey.glm_cmcmc(formula, table, family, **options).loo()
     np.testing.assert_allclose(loo.pointwise["elpd"], exact, atol=0.12)

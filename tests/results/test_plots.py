@@ -3,6 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from kinds import WITH_EXTRAS, left_side
 from simulated import FAMILIES, example
 
 import covey
@@ -43,9 +44,10 @@ def test_intervals_and_effects_show_the_tables_numbers(fit):
     np.testing.assert_allclose(y, fit.predict(new)["mean"])
 
 
-@pytest.mark.parametrize("family", FAMILIES[1:5], ids=str)
+@pytest.mark.parametrize("family", [*FAMILIES[1:5], *WITH_EXTRAS], ids=str)
 def test_each_family_has_a_check(family):
-    ax = covey.glm_cmcmc("y ~ x", example(family, 200), family, seed=1).plot("check")
+    left = left_side(family)[0]
+    ax = covey.glm_cmcmc(f"{left} ~ x", example(family, 200), family, seed=1).plot("check")
     assert "Observed" in [text.get_text() for text in ax.get_legend().get_texts()]
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from kinds import WITH_EXTRAS
 from simulated import FAMILIES, exposed_counts
-from truth import simulate
+from truth import distribution, simulate
 
 import covey
 
@@ -139,16 +140,19 @@ def test_predicting_many_rows_holds_few_at_a_time(fit, data):
     assert peak < 0.5 * len(many) * len(fit.draws) * 8
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=str)
+@pytest.mark.parametrize("family", [*FAMILIES, *WITH_EXTRAS], ids=str)
 def test_intervals_cover_at_their_stated_rate(family):
     rng, means, outcomes = np.random.default_rng(2), [], []
+    cuts = [0.3, 1, 1.7] if family.has_cuts else None
     for seed in range(60):
         x = rng.uniform(-1, 1, 65)
         eta = rng.normal(1, 0.1) + rng.normal(0, 0.1) * x
-        table = pd.DataFrame({"x": x, "y": simulate(family, eta, rng, 0.1, 50)})
-        left = "cbind(y, 50 - y)" if family.name == "binomial" else "y"
+        table = pd.DataFrame({"x": x, "y": simulate(family, eta, rng, 0.1, 50, cuts)})
+        left = "cbind(y, 50 - y)" if family.counts_successes else "y"
         fit = covey.glm_cmcmc(f"{left} ~ x", table[:40], family, ess=500, seed=seed)
         interval, truth = fit.predict(table[40:], level=0.8), family.mean(eta[40:])
+        if family.has_cuts:
+            truth = distribution(family, eta[40:], values=cuts).shares().ravel()
         means.append(((interval.lower < truth) & (truth < interval.upper)).mean())
         simulated, y = fit.posterior_predict(table[40:], seed=seed), table.y[40:].to_numpy()
         ranks = (simulated < y).mean(axis=0) + rng.random(25) * (simulated == y).mean(axis=0)

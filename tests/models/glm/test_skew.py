@@ -18,6 +18,7 @@ from scipy import special, stats
 from truth import Truth, assert_matches, worst_error
 
 import covey
+from covey.models.glm import planning
 from covey.sampling.grid import Grid
 from covey.sampling.warp import Warp
 
@@ -67,8 +68,15 @@ def test_a_level_with_no_events_against_quadrature(monkeypatch):
     assert worst_error(*error()) > 10
 
 
+@pytest.fixture
+def always_warped(monkeypatch):
+    """Left alone, a t's rare levels would get jumps, and an ordinal probit's are near normal."""
+    monkeypatch.setattr(planning, "outlier_lines", lambda *_: None)
+    monkeypatch.setattr(planning, "_NEAR_NORMAL", np.inf)
+
+
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
-def test_the_gradient_the_inverse_and_the_jacobian(family):
+def test_the_gradient_the_inverse_and_the_jacobian(family, always_warped):
     posterior = planned(*with_rare_levels(family, 300, (1, 2, 4, 8)), move="hmc").posterior
     assert posterior.warp
     points = np.random.default_rng(1).normal(0, 1.5, (20, posterior.dimension))
@@ -94,7 +102,7 @@ def test_a_saved_fit_goes_on_exactly(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
-def test_rare_levels_agree_with_plain_hmc(family):
+def test_rare_levels_agree_with_plain_hmc(family, always_warped):
     table = with_rare_levels(family, 300, (1, 2, 4, 8))
     found = planned(*table, ess=100_000)
     assert found.posterior.warp

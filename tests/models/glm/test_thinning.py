@@ -18,13 +18,13 @@ from planned import (
     planned,
     with_rare_levels,
 )
+from thinning_rigs import Zeros, keeping_every_visit, no_rows, with_inner, with_radius
 from truth import Truth, assert_matches, simulate, worst_error
 
 import covey
 from covey.families.poisson import Poisson
 from covey.models.glm import expansion, planning, thinning
 from covey.runtime.workers import Workers
-from covey.sampling import pilot, warmup
 
 FAMILIES = [family for family in EVERY_FAMILY if family.third_derivative_bound]
 
@@ -48,10 +48,6 @@ def skewed(family):
         return found
 
     return fit, quadrature
-
-
-def no_rows(*_):
-    return np.zeros(0, dtype=int)
 
 
 @pytest.fixture
@@ -89,8 +85,7 @@ def test_full_passes_agree_at_the_same_precision(all_rows_light):
 
 @pytest.mark.parametrize("family", [covey.binomial(), covey.gamma()], ids=str)
 def test_exact_where_points_leave_the_radius_of_the_bounds(family, all_rows_light, monkeypatch):
-    right = thinning.Rates.of
-    monkeypatch.setattr(thinning.Rates, "of", lambda found, _, *rest: right(found, 2.6, *rest))
+    with_radius(2.6, monkeypatch)
     fit, quadrature = skewed(family)
     assert_matches(fit(), quadrature, ess=100_000)
 
@@ -145,33 +140,19 @@ def test_the_design_is_freed_with_its_fit_and_not_at_the_next_collection():
     assert (move, is_freed) == ("thinning", True)
 
 
-def with_inner(name, monkeypatch):
-    """Warm-up then turns down the moves that it would prefer."""
-    if name != "independence":
-        monkeypatch.setattr(pilot.Pilot, "is_promising", lambda *_: False)
-    if name == "random_walk":
-        monkeypatch.setattr(warmup, "_is_stalled", lambda _: True)
-
-
 @pytest.mark.parametrize("inner", ["independence", "hmc", "random_walk"])
 def test_the_move_is_invariant_but_not_if_rows_ignore_the_particle(
     inner, all_rows_light, monkeypatch
 ):
     with_inner(inner, monkeypatch)
     monkeypatch.setattr(thinning, "_MOST_VISITS_OF_A_ROW", np.inf)
-    right = thinning.Rates.of
-    monkeypatch.setattr(thinning.Rates, "of", lambda found, _, *rest: right(found, 3.0, *rest))
+    with_radius(3.0, monkeypatch)
     target = LevelRates([3, 4], rows=30, move="thinning")
     move, iterations = target.move, 12 if inner == "random_walk" else 4
     assert (move.name, move.inner.name, len(move.thinned._rates.heavy)) == ("thinning", inner, 0)
     assert worst_departure(move, target, particles=72, ensembles=600, iterations=iterations) < 4
 
-    products = thinning.Thinned._log_products
-
-    def keeping_all(self, visited, uniforms, *rest):
-        return products(self, visited, [0 * own for own in uniforms], *rest)
-
-    monkeypatch.setattr(thinning.Thinned, "_log_products", keeping_all)
+    keeping_every_visit(monkeypatch)
     assert worst_departure(move, target, particles=72, ensembles=600, iterations=iterations) > 6
 
 
@@ -225,7 +206,7 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     basis, rows = found.laplace.basis, np.arange(len(slopes))
     np.testing.assert_allclose(found.norms, np.linalg.norm(model.matrix.times(basis), axis=1))
     for radius, precision in [(0.5, 1.0), (3.0, 2.5), (9.0, 0.4)]:
-        rates = thinning.Rates.of(found, radius, precision, Workers()).at(rows)
+        rates = thinning.Rates.of(found, thinning.Region(radius), precision, Workers()).at(rows)
         changes = np.linspace(-radius, radius, 21)[:, None] * found.norms
         worst = precision * np.abs([remainders(change) for change in changes]).max(axis=0)
         assert (worst <= rates + 1e-11).all()
@@ -237,7 +218,7 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     np.testing.assert_allclose(surrogate.values(z) + light, posterior.likelihood.values(z), 1e-10)
 
     # The compiled loop, made to keep each of some rows once.
-    rates = replace(seen[0]._rates, radius=np.inf, precision=np.inf)
+    rates = replace(seen[0]._rates, region=thinning.Region(np.inf), precision=np.inf)
     visited = np.flatnonzero(rates.at(rows) > 0)[::3]
     monkeypatch.setattr(thinning.Rates, "visited", lambda *_: visited)
     thinned = thinning.Thinned(posterior, found, rates, Workers())
@@ -249,17 +230,13 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     np.testing.assert_allclose(thinned.log_densities(points, Zeros()).ravel(), wanted, 1e-9)
 
 
-class Zeros:
-    random = staticmethod(np.zeros)
-
-
 @pytest.mark.parametrize("family", [covey.binomial(), covey.gamma()], ids=str)
 def test_the_approximations_gradient_within_and_beyond_the_radius(family):
     thinned = planned(*with_rare_levels(family), move="thinning").move.thinned
     points = np.random.default_rng(1).normal(size=(30, thinned.approximation.dimension))
     points[15:] *= 3
     lengths = np.linalg.norm(thinned.approximation.parts(points)[0], axis=1)
-    assert 0 < (lengths > 1.2 * thinned._rates.radius).mean() < 1
+    assert 0 < (lengths > 1.2 * thinned._rates.region.radius).mean() < 1
     assert_gradient_matches(thinned.approximation, points)
 
 
