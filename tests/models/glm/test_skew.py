@@ -106,9 +106,16 @@ def test_rare_levels_agree_with_plain_hmc(family, always_warped):
     table = with_rare_levels(family, 300, (1, 2, 4, 8))
     found = planned(*table, ess=100_000)
     assert found.posterior.warp
-    means, sds = disagreement(found.fit, by_plain_hmc(*table, ess=100_000))
+    means, sds = disagreement(found.fit, plain := by_plain_hmc(*table, ess=100_000))
     assert means < 4
-    assert sds < 0.02
+    if not family.resists_outliers:
+        assert sds < 0.02
+        return
+    # A level of one row has the t's own tails, and no fourth moment to steady its sd.
+    ours, theirs = (fit.draws.iloc[:, 2:] for fit in (found.fit, plain))
+    for level in (0.01, 0.16, 0.84, 0.99):
+        errors = (ours < theirs.quantile(level)).mean() - level
+        assert errors.abs().max() < 4 * np.sqrt(level * (1 - level) * 2 / 50_000)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from truth import coordinates, simulate
 import covey
 from covey.models.glm import expansion, planning, thinning
 from covey.runtime.workers import Workers
+from covey.sampling import pilot
 
 FAMILIES = [family for family in WITH_EXTRAS if family.may_thin]
 # The rows, and the families' own parameters.
@@ -21,7 +22,7 @@ SKEWED = {
     covey.negative_binomial(): (100, [0.5]),
     covey.student_t(): (100, [0.4, 1.5]),
     covey.beta(): (25, [3.0]),
-    covey.ordinal(): (25, [1.2, 2.0]),
+    covey.ordinal(): (16, [-1.5, 2.5]),
     covey.ordinal("probit"): (25, [-0.3, 0.9]),
 }
 every_family = pytest.mark.parametrize("family", FAMILIES, ids=str)
@@ -100,6 +101,8 @@ def test_the_move_is_invariant_but_not_if_rows_ignore_the_particle(
     family, inner, all_rows_light, monkeypatch
 ):
     with_inner(inner, monkeypatch)
+    if inner == "independence":
+        monkeypatch.setattr(pilot.Pilot, "is_promising", lambda *_: True)
     with_radius(2.2, monkeypatch, share=0.5)
     target = Known(family)
     move, rates = target.move, target.move.thinned._rates
@@ -229,7 +232,8 @@ def test_many_rows_are_thinned_unasked_and_a_saved_fit_goes_on(family, tmp_path)
 @pytest.mark.slow
 @every_family
 def test_shared_rows_leave_the_mcse_honest(family):
-    data = table_of(family, 6000)[1]
+    # With fewer rows than these, a negative binomial or a t keeps nearly all of them exactly.
+    data = table_of(family, 6000 if family.link in ("logit", "probit") else 30_000)[1]
 
     def fit(**options):
         found = planned("y ~ x + offset(o)", data, family, move="thinning", **options)
