@@ -8,6 +8,7 @@ from scipy import special, stats
 import covey
 from covey import pipeline
 from covey.models.glm.sampler import GlmSampler
+from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings
 from covey.terms.term import Term
@@ -39,7 +40,8 @@ class SeasonalFit(covey.GlmFit):
 def fitted(data):
     sampler = GlmSampler(covey.gaussian(), Settings(4000), 1, "cpu", None)
     sampler.extra_columns = Season.columns
-    return pipeline.fit(SeasonalFit, sampler, "y ~ x", data, None, None, Runtime(1, False), False)
+    priors, runtime = PriorArguments(None, None, None, False), Runtime(1, False)
+    return pipeline.fit(SeasonalFit, sampler, "y ~ x", data, priors, None, runtime, False)
 
 
 def table(rows, seed):
