@@ -179,7 +179,7 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     each = np.array(
         [remainders(model.matrix.times(laplace.basis @ at[:width]), at[width:]) for at in z]
     )
-    surrogate = expansion.surrogate_of(found, rows[is_heavy], None, Workers())
+    surrogate = expansion.surrogate_of(found, rows[is_heavy], None, rates.region.reaches, Workers())
     whole = surrogate.values(z) + each[:, ~is_heavy].sum(axis=1)
     np.testing.assert_allclose(whole, posterior.likelihood.values(z), rtol=0, atol=1e-7)
 
@@ -187,7 +187,9 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     visited = rows[::3]
     monkeypatch.setattr(thinning.Rates, "visited", lambda *_: visited)
     wanted = np.log1p(each[:, visited] / rates.at(visited)).sum(axis=1) + rest
-    wanted += expansion.surrogate_of(found, rates.heavy, None, Workers()).values(z)
+    wanted += expansion.surrogate_of(
+        found, rates.heavy, None, rates.region.reaches, Workers()
+    ).values(z)
     np.testing.assert_allclose(seen[0].log_densities(points, Zeros()).ravel(), wanted, 1e-9)
 
 
