@@ -8,7 +8,7 @@ from covey.compiled.latents import draw_polya_gamma, draw_utilities
 
 
 @pytest.mark.parametrize("eta", [0, 0.7, -3, 3.3, 12, 80])
-@pytest.mark.parametrize("count", [1, 7])
+@pytest.mark.parametrize("count", [0.02, 0.5, 0.99, 1, 2.3, 7])
 def test_polya_gamma_draws_have_the_right_laplace_transform(eta, count):
     draws = np.empty(100_000)
     draw_polya_gamma(

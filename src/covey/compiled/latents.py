@@ -1,6 +1,7 @@
 """Exact draws of the latent values that make a binary likelihood Gaussian.
 
-Polya-Gamma draws use Devroye's method (Polson, Scott and Windle 2013).
+Polya-Gamma draws use Devroye's method (Polson, Scott and Windle 2013) for each whole count, and
+the distribution's jumps for any fraction.
 """
 
 import math
@@ -11,6 +12,8 @@ import numpy as np
 from covey.compiled.building import called, compile_loop
 
 _SPLIT = 0.64
+# Just over the largest value of `_excess(x) / x`, which is 1.58.
+_MOST_EXCESS = 1.6
 
 
 @called
@@ -38,9 +41,42 @@ def _left_piece(tilt: float, rng: Any) -> float:
             return x
 
 
+@called
+def _excess(x: float) -> float:
+    """By what share jumps of this size are commoner than the inverse Gaussian's in `_fraction`."""
+    total = 0.0
+    if x > _SPLIT:
+        for index in range(5):
+            total += math.exp(-0.5 * math.pi**2 * index * (index + 1) * x)
+        return math.sqrt(2 * math.pi * x) * total - 1
+    for index in range(1, 5):
+        total += (1 - 2 * (index % 2)) * 2 * math.exp(-2 * index * index / x)
+    return math.expm1(math.pi**2 * x / 8) * (1 + total) + total
+
+
+@called
+def _fraction(count: float, tilt: float, rng: Any) -> float:
+    """Four times a PG(count, 2 tilt), for a small count.
+
+    That is a sum of jumps x, at the rate count * sum_k exp(-((k - 1/2)^2 pi^2 + tilt^2) x / 2) / x.
+    An inverse Gaussian has all but finitely many of them, and the rest are found by thinning.
+    """
+    root = math.hypot(tilt, math.pi / 2)
+    square = rng.standard_normal() ** 2 / (count * root)
+    ratio = 1 + square / 2 + math.sqrt(square) * math.sqrt(1 + square / 4)
+    total = (ratio if rng.random() * (1 + ratio) < 1 else 1 / ratio) * count / root
+    left = count * _MOST_EXCESS / root - rng.standard_exponential()
+    while left > 0:
+        x = (rng.standard_normal() / root) ** 2
+        if rng.random() * _MOST_EXCESS * x < _excess(x):
+            total += x
+        left -= rng.standard_exponential()
+    return total
+
+
 @compile_loop
 def draw_polya_gamma(counts: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndarray) -> None:
-    """A PG(count, eta) for each row, as a sum of draws with a count of 1. `eta` must be finite."""
+    """A PG(count, eta) for each row, summed from counts of at most 1. `eta` must be finite."""
     for row in range(len(counts)):
         tilt, total, right_share = abs(eta[row]) / 2, 0.0, 0.0
         rate = math.pi**2 / 8 + tilt * tilt / 2
@@ -49,7 +85,9 @@ def draw_polya_gamma(counts: np.ndarray, eta: np.ndarray, rng: Any, out: np.ndar
             left = math.exp(-tilt) * math.erfc((1 - _SPLIT * tilt) / math.sqrt(2 * _SPLIT))
             left += math.exp(tilt) * math.erfc((1 + _SPLIT * tilt) / math.sqrt(2 * _SPLIT))
             right_share = right / (right + left)
-        remaining = counts[row]
+        remaining = math.floor(counts[row])
+        if counts[row] > remaining:
+            total = _fraction(counts[row] - remaining, tilt, rng) / 4
         while remaining > 0:
             if rng.random() < right_share:
                 x = _SPLIT + rng.standard_exponential() / rate

@@ -44,11 +44,15 @@ class ProposalTable(NamedTuple):
 
 
 class Widening(NamedTuple):
-    """`strength` is the precision of the link's noise; `variances` are the exposures', or none."""
+    """`strength` is the precision of the link's noise; `variances` are the exposures', or none.
+
+    Only the first `columns` of the design widen.
+    """
 
     strength: float
     variances: np.ndarray
-    rows: int
+    rows: float
+    columns: int
 
 
 @called

@@ -22,7 +22,8 @@ class Surrogate(NamedTuple):
     `features` is (knots + coefficients + 1, rows): room for the kernel, then the design and the
     response, times `roots`, the square roots of the rows' weights. `fixed` is the Gram matrix of
     those last ones. `noise` is sigma2's shape and its prior's scale, which is 0 if sigma2 is 1.
-    `held` is lambda_id where that is not to move, and theta has a 0 for it.
+    `held` is lambda_id where that is not to move, and theta has a 0 for it. `rows` counts them by
+    their weights.
     """
 
     points: np.ndarray
@@ -33,7 +34,7 @@ class Surrogate(NamedTuple):
     fixed: np.ndarray
     starts: np.ndarray
     noise: np.ndarray
-    rows: int
+    rows: float
     held: float
     widening: Widening
 
@@ -117,14 +118,14 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
             for column in range(row, size):
                 joint[row, column] -= removed[row, column]
 
-    spread = widened(data.widening, theta)
-    log_det += (size - 1 - knots) * math.log(spread)
+    spread, last_widened = widened(data.widening, theta), knots + data.widening.columns
+    log_det += data.widening.columns * math.log(spread)
     for row in range(size):
         for column in range(row, size):
             joint[row, column] /= noise
             if column < knots:
                 joint[row, column] += among[row, column] / variance
-        joint[row, row] += (knots <= row < size - 1) / spread
+        joint[row, row] += (knots <= row < size - 1) / (spread if row < last_widened else 1.0)
     if not _factor(joint, size):
         return -math.inf
     for row in range(size - 1):

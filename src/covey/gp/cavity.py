@@ -15,10 +15,12 @@ def cavities(
     latent: np.ndarray,
     covariance: np.ndarray,
     precisions: np.ndarray,
+    staying: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Their means less the draws' own values, and their variances: each (draws, `rows`).
 
-    Each draw's `latent` has the prior N(0, covariance / its precision).
+    Each draw's `latent` has the prior N(0, covariance / its precision). Of each row's likelihood,
+    the share that is `staying` counts with the others: that of the other units of a repeated row.
     """
     weights, own = curvatures.mean(axis=0), (rows, np.arange(len(rows)))
     units = np.zeros((len(covariance), len(rows)))
@@ -28,6 +30,7 @@ def cavities(
     duals, lines = duals / lines[own], lines / lines[own]
     prior_curvature = (duals * lines).sum(axis=0)
     lines[own] = 0
-    total = precisions[:, None] * prior_curvature + curvatures @ lines**2
-    slope = slopes @ lines - precisions[:, None] * (latent @ duals)
+    own_slopes, own_curvatures = staying * slopes[:, rows], staying * curvatures[:, rows]
+    total = precisions[:, None] * prior_curvature + curvatures @ lines**2 + own_curvatures
+    slope = slopes @ lines - precisions[:, None] * (latent @ duals) + own_slopes
     return slope / total, 1 / total

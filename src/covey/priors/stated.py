@@ -21,12 +21,13 @@ _MOST_SCALES_SHOWN = 12
 
 @dataclass(frozen=True)
 class PriorArguments:
-    """As the user gave them."""
+    """As the user gave them. `advice` ends the error for a key that matches nothing."""
 
     prior: Any = None
     mean: Any = None
     variance: Any = None
     is_alone: Any = False
+    advice: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.is_alone, bool | np.bool_):
@@ -85,7 +86,7 @@ class StatedPriors:
         targets = {**terms, **{name: [at] for at, name in enumerate(names)}}
         if is_hidden:
             del targets[_INTERCEPT]
-        named, others = _matched(given.by_key, targets, other_keys, names, has_intercept)
+        named, others = _matched(given, targets, other_keys, names, has_intercept)
         if is_hidden and len(names) == 1 and given.variance is not None:
             raise ValueError("prior_var is for the slopes, but this model has none.")
         raw = explicit_prior(given.mean, given.variance, names[is_hidden:])
@@ -163,7 +164,7 @@ def _first_normals(part: Shaped, natural: np.ndarray) -> np.ndarray:
 
 
 def _matched(
-    by_key: Mapping[Any, Distribution],
+    given: PriorArguments,
     targets: Mapping[str, Sequence[int]],
     other_keys: Collection[str],
     names: Sequence[str],
@@ -173,7 +174,7 @@ def _matched(
     if _INTERCEPT in targets:
         known["(Intercept)"] = _INTERCEPT
     named, others, owners, rest = {}, {}, dict[int, str](), None
-    for key, distribution in by_key.items():
+    for key, distribution in given.by_key.items():
         target = key if key in targets or key is None else known.get(_in_any_order(str(key)))
         # A term may be called "cut", but it never takes a Dirichlet prior.
         if key in other_keys and (target is None or distribution.kind not in SHAPES):
@@ -182,7 +183,8 @@ def _matched(
         if key in other_keys and key != "cut":
             raise ValueError(f"prior's key {key!r} is also a term. Rename that column of the data.")
         if target is None and key not in (None, _SLOPES):
-            raise ValueError(_unknown(str(key), [*targets, _SLOPES, *other_keys], other_keys))
+            valid = [*targets, _SLOPES, *other_keys]
+            raise ValueError(f"{_unknown(str(key), valid, other_keys)} {given.advice}".strip())
         if distribution.kind not in SHAPES:
             raise ValueError(f"{distribution} is no prior for {target or 'a slope'!r}.")
         if target is None:

@@ -23,6 +23,9 @@ def migrate_checkpoint(version: int, header: Header, arrays: Arrays) -> None:
         for number, job in enumerate(header["jobs"]):
             names = {name.removeprefix(f"job{number}_"): name for name in arrays}
             header["tables"].append(_progress(job, names, arrays))
+    if version <= 5:
+        for progress in header["tables"]:
+            _with_none_held(progress, arrays)
 
 
 def _from_1(record: Header, arrays: Arrays) -> None:
@@ -145,6 +148,15 @@ def _from_5(record: Header, arrays: Arrays) -> None:
                 "scale": prior["size"] - prior["lower"],
                 "autoscale": False,
             }
+    if record["model"] == "mixture":
+        record["state"]["mixture"]["mixture_prior"]["sigma"] = None
+        record["state"]["units"]["stated"] = _added(arrays, np.zeros(0, dtype=np.int64))
+        _with_none_held(record["state"]["progress"], arrays)
+
+
+def _with_none_held(progress: Header, arrays: Arrays) -> None:
+    for state in progress["states"]:
+        state["held"] = _added(arrays, np.zeros(0))
 
 
 _STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}

@@ -42,14 +42,21 @@ class Bands:
     places: np.ndarray
 
     @classmethod
-    def of(cls, curvatures: np.ndarray, prior_mean: float) -> "Bands":
-        """The axis is the integral of the root of the rows' information on the sd."""
+    def of(cls, curvatures: np.ndarray, weights: np.ndarray | None, prior_mean: float) -> "Bands":
+        """The axis is the integral of the root of the rows' information on the sd.
+
+        `curvatures` are of one unit of each row.
+        """
+        levels, count = (np.arange(100) + 0.5) / 100, float(len(curvatures))
+        if weights is not None:
+            order, count = np.argsort(curvatures), weights.sum()
+            curvatures = curvatures[order[np.cumsum(weights[order]).searchsorted(levels * count)]]
         highest = max(_REACH * prior_mean, 5.0)
         sds = np.append(0, np.geomspace(min(1e-5, prior_mean / 100), highest, 600))
-        noises = 1 / np.quantile(np.maximum(curvatures, 1e-12), (np.arange(100) + 0.5) / 100)
+        noises = 1 / np.quantile(np.maximum(curvatures, 1e-12), levels)
         scores = sds[:, None] / (sds[:, None] ** 2 + noises)
         slopes = np.sqrt(
-            2 * len(curvatures) * np.square(scores).mean(axis=1)
+            2 * count * np.square(scores).mean(axis=1)
             + np.square(_LEAST_SLOPE / (sds + min(1, 4 * prior_mean)))
         )
         places = np.append(0, np.cumsum(np.diff(sds) * (slopes[1:] + slopes[:-1]) / 2)) / _WIDTH

@@ -5,7 +5,7 @@ spectrum of the weighted kernel then serves every sigma2_h, strength and pull.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,8 @@ class Draws:
 class Conditional:
     """For each set of sites, the normal posterior of the coefficients and h.
 
-    Its draws are made from standard normal `noise`: (sets, coefficients + eigenvalues).
+    Its draws are made from standard normal `noise`: (sets, coefficients + eigenvalues). Any held
+    values stand in that for their own entries, and the correction has their whole density.
     """
 
     def __init__(self, model: Kmr, spectrum: Spectrum, sites: Sites) -> None:
@@ -57,7 +58,7 @@ class Conditional:
         self._variances = prior_variances * self._kept
         self._sds = np.sqrt(self._variances)
         precisions = _grams(strengths * self._kept, design) + np.eye(design.shape[1])
-        factor = np.linalg.cholesky(precisions)
+        self._factor = factor = np.linalg.cholesky(precisions)
         self._inverse = np.linalg.inv(factor)
         self._centre = np.einsum("kij,kj->ki", self._inverse, (self._kept * sites.rotated) @ design)
         # The log of the integral of the sites against the prior.
@@ -84,7 +85,41 @@ class Conditional:
         variances = self._variances @ np.square(basis) + np.square(by_b).sum(axis=1)
         return coordinates @ basis + b @ self.model.design[rows].T, variances
 
+    def held_likelihood(self) -> tuple[np.ndarray, np.ndarray]:
+        """By set, what the sites say of the held values: a precision, and a slope at 0."""
+        model, own = self.model, self.model.held_entries
+        root = self._factor[:, own, own] / model.spreads[:, None]
+        precision = root @ root.transpose(0, 2, 1) - np.diag(model.spreads**-2)
+        linear = np.einsum("kij,kj->ki", root, self._centre[:, own])
+        return precision, linear + precision @ model.centres
+
+    def standard(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The noise that gives these held values, and their log density under the sites."""
+        model, own = self.model, self.model.held_entries
+        b, root = (noise[:, own] - model.centres) / model.spreads, self._factor[:, own, own]
+        standard = noise.copy()
+        standard[:, own] = np.einsum("kji,kj->ki", root, b) - self._centre[:, own]
+        logs = np.log(root.diagonal(axis1=1, axis2=2)) + 0.5 * (b**2 - standard[:, own] ** 2)
+        return standard, (logs + model.held.log_densities(noise[:, own])).sum(axis=1)
+
+    def noise_for(self, b: np.ndarray, coordinates: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """The inverse of `place`. Held values, and entries of no effect, are `like` these."""
+        noise, first, width = like.copy(), self.model.held_entries.start, b.shape[1]
+        noise[:, :first] = (np.einsum("kji,kj->ki", self._factor, b) - self._centre)[:, :first]
+        left = self.sites.rotated - self._strengths * (b @ self.spectrum.design.T)
+        gaps = coordinates - self._variances * left
+        np.divide(gaps, self._sds, out=noise[:, width:], where=self._sds > 0)
+        return noise
+
     def draw(self, noise: np.ndarray, with_gradient: bool = False) -> Draws:
+        if not len(self.model.held):
+            return self.draw_standard(noise, with_gradient)
+        standard, log_density = self.standard(noise)
+        draws = self.draw_standard(standard, with_gradient)
+        draws.gradient[:, self.model.held_entries] = 0
+        return replace(draws, correction=draws.correction + log_density)
+
+    def draw_standard(self, noise: np.ndarray, with_gradient: bool = False) -> Draws:
         spectrum, rotated = self.spectrum, self.sites.rotated
         b, coordinates = self.place(noise)
         effects = spectrum.effects(coordinates)

@@ -18,7 +18,13 @@ from covey.terms.term import ByBlock, Rows, Term
 class KernelEffect(Term):
     """By draw: h's `values` at the rows, or at any knots; the phi they were drawn at; sigma2_h."""
 
-    def __init__(self, record: Record[KmrState], columns: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        record: Record[KmrState],
+        columns: Sequence[str] = (),
+        weights: np.ndarray | None = None,
+    ) -> None:
+        self._weights = weights
         self._state, self.seed, self.columns = record.state, record.seed, columns
         self.values, self.phis = record.flat[:, len(record.names) :], record.state.node_phis
         self.variances, self.order = record.of("sigma2_h"), len(record.state.points)
@@ -63,7 +69,9 @@ class KernelEffect(Term):
         """Over the fitted rows: (chosen, 1), whatever the block."""
         h, rows = self.fitted(chosen), len(self._state.points)
         blocks = slices(rows, max(1, self.values_per_block // len(chosen)))
-        average = np.sum([h(block).sum(axis=1, keepdims=True) for block in blocks], 0) / rows
+        weights = np.ones(rows) if self._weights is None else self._weights
+        totals = [(h(block) * weights[block]).sum(axis=1, keepdims=True) for block in blocks]
+        average = np.sum(totals, 0) / weights.sum()
         return lambda block: average
 
     def at(

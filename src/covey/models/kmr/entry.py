@@ -20,6 +20,8 @@ from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
+_ADVICE = "The priors of sigma2_h, phi and the nugget are set by prior_override."
+
 
 def kmr(
     formula: str,
@@ -92,6 +94,6 @@ def kmr(
     if not isinstance(nugget, bool | np.bool_) and nugget != "auto":
         raise ValueError(f"nugget must be True, False or 'auto', not {nugget!r}.")
     sampler = KmrSampler(family, settings, seed, Z, z_kind, nugget, checked_rank(rank), fields)
-    priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
+    priors = PriorArguments(prior, prior_mean, prior_var, prior_only, _ADVICE)
     weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
     return pipeline.fit(KmrFit, sampler, formula, data, priors, weighting, runtime, verbose)

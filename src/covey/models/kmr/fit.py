@@ -179,7 +179,9 @@ class KmrFit(RegressionFit[KmrState]):
         return pipeline.extend(self, pipeline.one_by_one(extended, ess), runtime)
 
     def _own_terms(self, model: Regression, record: Record[KmrState]) -> list[Term]:
-        terms: list[Term] = [KernelEffect(record, model.design.extra_columns)]
+        terms: list[Term] = [
+            KernelEffect(record, model.design.extra_columns, model.outcome.weights)
+        ]
         if record.state.prior.nugget_sd_mean:
             terms.append(GroupIntercepts(record.of("sigma2_nugget")))
         return terms
@@ -192,7 +194,11 @@ class KmrFit(RegressionFit[KmrState]):
         return slices(self.n_rows, max(1, Term.values_per_block // len(self._record.flat)))
 
     def _pooled_h(self, method: Callable[..., ByBlock]) -> ByBlock:
-        effects = [KernelEffect(table) for table in self._record.tables]
+        given, tables = self._specification, self._record.tables
+        weights: Any = [None] * len(tables)
+        if given.weighting:
+            weights = np.split(given.weighting.of(given.columns, len(tables)), len(tables))
+        effects = [KernelEffect(table, (), own) for table, own in zip(tables, weights, strict=True)]
         chosen = np.arange(len(self._record.flat))
         return across_tables(self._record, chosen, lambda number, own: method(effects[number], own))
 

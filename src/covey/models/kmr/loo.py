@@ -4,12 +4,15 @@ import functools
 
 import numpy as np
 
+from covey.families.averaging import log_average
+from covey.families.base import Outcome, log_choose
 from covey.gp.cavity import cavities
 from covey.gp.dense import correlations
 from covey.models.kmr.effect import KernelEffect
 from covey.results.loo import pointwise
 from covey.results.pareto import smoothed
 from covey.results.posterior import Posterior
+from covey.results.powered import left_out
 from covey.runtime.workers import Workers, slices
 
 # Rows with a Pareto k above this get their own h integrated out.
@@ -28,21 +31,44 @@ def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
     if table.record.state.knots is not None or not len(doubtful):
         return values
     eta, squares = table.predictor(table.fitted_rows, chosen)(slice(0, len(values))), h.squares()
-    logs = np.empty((len(eta), len(doubtful)))
+    logs, parts = np.empty((2, len(eta), len(doubtful)))
+    own, is_survey = outcome[doubtful], table.model.is_survey
+    # One unit of a frequency is left out, but the whole of a sampled row.
+    staying = 0.0 if own.weights is None or is_survey else 1 - 1 / own.weights
     for rate, members in h.nodes(np.arange(len(eta))):
         variance = h.variances[members].mean()
         covariance = variance * correlations(squares, rate)
         for part in slices(len(members), 2000):
             some = members[part]
             sds, precisions = nugget_sds[some], variance / h.variances[some]
-            _, slopes, curvatures = family.integrated_likelihood(outcome, eta[some], sds, 2)
-            latent = h.values[some]
-            shifts, spreads = cavities(slopes, curvatures, doubtful, latent, covariance, precisions)
+            _, *derivatives = family.integrated_likelihood(outcome, eta[some], sds, 2)
+            slopes, curvatures = map(outcome.weighted, derivatives)
+            shifts, spreads = cavities(
+                slopes, curvatures, doubtful, h.values[some], covariance, precisions, staying
+            )
             means, total_sds = eta[some][:, doubtful] + shifts, np.sqrt(spreads + sds**2)
-            logs[some] = under_normal(outcome[doubtful], means, total_sds)
-    found = smoothed(logs, table.efficiency)
+            logs[some] = under_normal(own, means, total_sds)
+            if is_survey:
+                parts[some] = _powered(own, means, np.sqrt(spreads), sds if nugget else None)
+    efficiency = table.efficiency
+    found = left_out(parts, logs, efficiency) if is_survey else smoothed(logs, efficiency)
     found[:, 1] = values[doubtful, 0] + values[doubtful, 1] - found[:, 0]
     # Draws of a small nugget can give these weights the heavier tail of the two.
     is_better = ~(found[:, 2] > values[doubtful, 2])
     values[doubtful[is_better]] = found[is_better]
     return values
+
+
+def _powered(
+    outcome: Outcome, means: np.ndarray, sds: np.ndarray, nugget_sds: np.ndarray | None
+) -> np.ndarray:
+    """Each row's weighted likelihood, over its cavity. The nugget is inside the power."""
+    family, powers = outcome.family, outcome.weighted(np.ones(len(outcome.y)))
+    if nugget_sds is None:
+        return family.augmentation.log_powered(outcome, means, sds, powers)
+
+    def likelihood(eta: np.ndarray, derivatives: int) -> list[np.ndarray]:
+        return family.integrated_likelihood(outcome, eta, nugget_sds, derivatives)
+
+    constants = powers * log_choose(outcome.trials_or_ones, outcome.y)
+    return constants + log_average(likelihood, means, sds, powers)

@@ -1,6 +1,6 @@
 """The model with its priors settled: logit p = offset + X beta + h + nugget, h ~ GP.
 
-Each row's nugget is integrated out of its likelihood.
+Each row's nugget is integrated out of its likelihood, which is then raised to its weight.
 """
 
 import functools
@@ -15,7 +15,9 @@ from covey.errors import check_number
 from covey.families.base import Outcome
 from covey.gp.covariance import KnotCovariance
 from covey.gp.dense import correlations
+from covey.gp.held import Held, standard_form
 from covey.gp.spectrum import DenseSpectrum, KnotSpectrum, Spectrum
+from covey.gp.stretching import Stretching
 from covey.models.kmr.bands import Bands
 from covey.models.kmr.locations import Locations
 from covey.priors.scale import check_override
@@ -70,8 +72,8 @@ def kernel_fields(override: Any) -> dict[str, float]:
 
 def kernel_prior(fields: dict[str, float], locations: Locations, has_nugget: bool) -> KernelPrior:
     """phi's default bounds: a quarter of the usual gap between rows, and twice the largest."""
-    nearest, largest = locations.gaps
-    defaults = 2.0, 1.0, float(np.median(nearest)) / 4, 2 * largest, 0.5
+    largest = locations.gaps[1]
+    defaults = 2.0, 1.0, locations.usual_gap / 4, 2 * largest, 0.5
     prior = KernelPrior(**(dict(zip(_KEYS, defaults, strict=True)) | fields))
     if not has_nugget:
         if "nugget_sd_mean" in fields:
@@ -89,7 +91,8 @@ def kernel_prior(fields: dict[str, float], locations: Locations, has_nugget: boo
 class Kmr:
     """The coefficients are `prior_mean + basis @ b` for standard normal b.
 
-    The linear predictor is then `shift + design @ b + h`.
+    The linear predictor is then `shift + design @ b + h`. If some priors are `held`, normals only
+    stand in for them in b's last entries, and the held values are `centres + spreads *` those.
     """
 
     outcome: Outcome
@@ -99,13 +102,44 @@ class Kmr:
     basis: np.ndarray
     locations: Locations
     prior: KernelPrior
+    held: Held
+    centres: np.ndarray
+    spreads: np.ndarray
+    # Where the stand-ins were fitted: the bound on the evidence, and the true priors' gain on it.
+    reference: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, table: Regression, locations: Locations, prior: KernelPrior) -> "Kmr":
-        matrix, mean = table.design.matrix.toarray(), table.prior.mean
-        basis, shift = table.prior.orthogonal_basis(matrix), matrix @ mean + table.outcome.shift
+        matrix = table.design.matrix.toarray()
+        restated, basis, held = standard_form(table.prior, matrix)
+        mean, stand_ins = restated.mean, (np.zeros(len(held)), np.ones(len(held)))
+        shift = matrix @ mean + table.outcome.shift
         outcome = replace(table.outcome, trials=table.outcome.trials_or_ones)
-        return cls(outcome, shift, matrix @ basis, mean, basis, locations, prior)
+        return cls(outcome, shift, matrix @ basis, mean, basis, locations, prior, held, *stand_ins)
+
+    @property
+    def held_entries(self) -> slice:
+        """Of b."""
+        return slice(len(self.basis) - len(self.held), len(self.basis))
+
+    def with_stand_ins(self, centres: np.ndarray, spreads: np.ndarray) -> "Kmr":
+        moves, factors = np.zeros(len(self.basis)), np.ones(len(self.basis))
+        moves[self.held_entries] = (centres - self.centres) / self.spreads
+        factors[self.held_entries] = spreads / self.spreads
+        shift, mean = self.shift + self.design @ moves, self.prior_mean + self.basis @ moves
+        moved = replace(self, shift=shift, prior_mean=mean, centres=centres, spreads=spreads)
+        return replace(
+            moved, design=self.design * factors, basis=self.basis * factors, reference=None
+        )
+
+    def with_knots(self, knots: np.ndarray) -> "Kmr":
+        return replace(self, locations=replace(self.locations, knots=knots))
+
+    @functools.cached_property
+    def stretching(self) -> Stretching:
+        own = self.with_stand_ins(np.zeros(len(self.held)), np.ones(len(self.held)))
+        zero = -np.linalg.solve(own.basis, own.prior_mean)
+        return Stretching.of(self.held, self.outcome, own.design, own.shift, zero)
 
     @property
     def prior_least_phi(self) -> float:
@@ -123,15 +157,15 @@ class Kmr:
 
     @functools.cached_property
     def empirical_rates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's share of successes, drawn a little to that of all; and its curvature there."""
-        successes, trials = self.outcome.y, self.outcome.trials_or_ones
-        rates = (successes + 2 * ((successes.sum() + 0.5) / (trials.sum() + 1))) / (trials + 2)
+        """Each row's share of successes, drawn a little to that of all; and a unit's curvature."""
+        successes, trials, total = self.outcome.y, self.outcome.trials_or_ones, self.outcome.total
+        rates = (successes + 2 * ((total(successes) + 0.5) / (total(trials) + 1))) / (trials + 2)
         return rates, trials * rates * (1 - rates)
 
     @functools.cached_property
     def bands(self) -> Bands | None:
-        mean = self.prior.nugget_sd_mean
-        return None if mean is None else Bands.of(self.empirical_rates[1], mean)
+        mean, weights = self.prior.nugget_sd_mean, self.outcome.weights
+        return None if mean is None else Bands.of(self.empirical_rates[1], weights, mean)
 
     def spectrum(self, log_phi: float, weights: np.ndarray) -> Spectrum:
         locations, rate = self.locations, math.exp(-2 * log_phi)
@@ -153,4 +187,5 @@ class Kmr:
         """
         outcome, sds = self.outcome[rows], None if self.bands is None else nugget_sds[:, None]
         eta = latent + self.shift[rows]
-        return outcome.family.integrated_likelihood(outcome, eta, sds, derivatives)
+        found = outcome.family.integrated_likelihood(outcome, eta, sds, derivatives)
+        return [outcome.weighted(values) for values in found]

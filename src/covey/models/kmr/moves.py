@@ -1,12 +1,14 @@
 """Two exact moves for `kmr`, and the choice between them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from covey.models.kmr.conditional import Conditional, Draws
+from covey.models.kmr.held import first_values, step_held
+from covey.models.kmr.jumps import jump, move_under_prior, turned
 from covey.models.kmr.posterior import Hyper, KmrPosterior
 from covey.runtime.workers import Workers, slices
 from covey.sampling.diagnostics import groups_of
@@ -23,6 +25,8 @@ _MOST_WEIGHT_SD = 0.3
 _VALUES_PER_BATCH = 2**23
 _HMC_ACCEPTANCE = 0.8
 _MOST_LEAPS = 24
+# Jumps under the prior are kept after warm-up if this share of them is accepted.
+_LEAST_UNDER_PRIOR = 0.15
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,11 @@ class JumpAndHmc:
     """Moves the hyperparameters with the noise held, then the noise by HMC. It cannot stick.
 
     After its parameters a point has its `Hyper`, its log density, and its noise. That is held in
-    coordinates that mean much the same in every patch.
+    coordinates that mean much the same in every patch. Held values get steps of their own.
     """
 
     step: float
+    under_prior: bool = False
     efficiency: float = 0.35
     name = "hmc"
 
@@ -80,20 +85,22 @@ class JumpAndHmc:
     ) -> Iterator[Segment]:
         for _ in range(iterations):
             points = points.copy()
-            patches, log_variances, sds, values = points[:, target.dimension :][:, :4].T
-            at = Hyper(patches.astype(int), log_variances, sds)
-            noise = points[:, target.dimension + 4 :]
+            at, values, noise = _state(target, points)
+            if self.under_prior:
+                move_under_prior(target, at, values, noise, rng)
             for near in (False, True):
-                _jump(target, at, values, noise, near, rng)
+                jump(target, at, values, noise, near, rng)
             leaps, accepted = min(math.ceil(rng.uniform(0.9, 1.6) / self.step), _MOST_LEAPS), 0
             for block in target.blocks(at):
                 conditional = target.conditional(at, block)
-                own = _turned(noise[block], target.width, conditional.spectrum.from_common)
+                own = turned(noise[block], target.width, conditional.spectrum.from_common)
+                if len(target.model.held):
+                    step_held(conditional, own, rng)
                 draws, moved = self._hmc(conditional, own, leaps, rng)
-                noise[block] = _turned(own, target.width, conditional.spectrum.to_common)
+                noise[block] = turned(own, target.width, conditional.spectrum.to_common)
                 values[block], accepted = conditional.log_mass + draws.correction, accepted + moved
                 target.write(points, block, draws)
-            patches[:] = at.patches
+            points[:, target.dimension] = at.patches
             target.write_hyperparameters(points, at, rng)
             yield Segment(points[None], accepted / len(points), (3 + 2 * leaps) * len(points))
 
@@ -104,53 +111,36 @@ class JumpAndHmc:
         angles = self.step * rng.uniform(0.6, 1.1, (len(noise), 1))
         cos, sin, kick = np.cos(angles), np.sin(angles), np.tan(angles / 2)
         first = last = conditional.draw(noise, with_gradient=True)
-        position, momentum = noise, rng.standard_normal(noise.shape)
+        position, momentum, held = noise, rng.standard_normal(noise.shape), 0 * noise
+        if len(conditional.model.held):
+            own = conditional.model.held_entries
+            held[:, own], momentum[:, own] = noise[:, own], 0
+            position = noise - held
         energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - first.correction
         for _ in range(leaps):
             momentum = momentum + kick * last.gradient
             position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
-            last = conditional.draw(position, with_gradient=True)
+            last = conditional.draw(position + held, with_gradient=True)
             momentum = momentum + kick * last.gradient
         new_energy = 0.5 * (np.square(position) + np.square(momentum)).sum(axis=1) - last.correction
         taken = energy - new_energy > log_uniform(rng, len(noise))
-        noise[taken] = position[taken]
+        noise[taken] = (position + held)[taken]
         for name, values in vars(last).items():
             getattr(first, name)[taken] = values[taken]
         return first, int(taken.sum())
 
 
-def _jump(
-    target: KmrPosterior,
-    at: Hyper,
-    values: np.ndarray,
-    noise: np.ndarray,
-    near: bool,
-    rng: np.random.Generator,
-) -> None:
-    """Update `at` and `values` in place: by a symmetric step if `near`, or else independently."""
-    count = len(values)
-    new = target.propose_near(at, rng) if near else target.propose(count, rng)
-    log_ratio = target.log_node_weights(new.patches) - target.log_node_weights(at.patches)
-    if not near:
-        log_ratio += target.log_proposal(at) - target.log_proposal(new)
-    new_values = np.full(count, -np.inf)
-    for block in target.blocks(new):
-        conditional = target.conditional(new, block)
-        own = _turned(noise[block], target.width, conditional.spectrum.from_common)
-        new_values[block] = conditional.log_mass + conditional.draw(own).correction
-    taken = log_ratio + new_values - values > log_uniform(rng, count)
-    for kept, offered in zip((*at, values), (*new, new_values), strict=True):
-        kept[taken] = offered[taken]
-
-
-def _turned(noise: np.ndarray, width: int, turn: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """The coefficients' noise as it is, and h's rotated."""
-    return np.hstack([noise[:, :width], turn(noise[:, width:])])
+def _state(target: KmrPosterior, points: np.ndarray) -> tuple[Hyper, np.ndarray, np.ndarray]:
+    """Views of what follows the parameters; but for the patches' numbers, which are a copy."""
+    patches, log_variances, sds, values = points[:, target.dimension :][:, :4].T
+    return Hyper(patches.astype(int), log_variances, sds), values, points[:, target.dimension + 4 :]
 
 
 def warm_start(
     target: KmrPosterior, rng: np.random.Generator, workers: Workers, may_change: bool = True
 ) -> Start:
+    if len(target.model.held):
+        return warm_hmc_start(target, rng, workers)
     # A small block's arithmetic takes less time than handing it to a thread.
     move = Spectral(workers if target.rows > 200 else Workers(1, workers.progress))
     pilot, gains = move.proposals(target, _PILOT, rng)
@@ -174,13 +164,19 @@ def warm_hmc_start(target: KmrPosterior, rng: np.random.Generator, workers: Work
     groups = groups_of(_HMC_CHAINS)
     at = target.propose(count := groups[-1] + 1, rng)
     noise = 0.5 * rng.standard_normal((count, target.noise_size))
+    for block in target.blocks(at) if len(target.model.held) else ():
+        noise[block, target.model.held_entries] = first_values(target.conditional(at, block))
     # A density of minus infinity makes the first jump certain, and so computes the real one.
     densities = np.full(count, -np.inf)
     points = np.column_stack([np.zeros((count, target.dimension)), *at, densities, noise])
-    points, move, rounds = points[groups], JumpAndHmc(0.8), 16
+    has_held = len(target.model.held) > 0
+    points, move, rounds = points[groups], JumpAndHmc(0.8, has_held), 32 if has_held else 16
     for done in range(rounds):
         workers.progress.update("Warming up", done / rounds)
         segment = gather(move.advance(target, points, 1, rng))
         change = math.exp(2.5 * (segment.acceptance - _HMC_ACCEPTANCE) / (1 + done / 5))
         points, move = segment.draws[-1], replace(move, step=min(move.step * change, 1.6))
+    if has_held:
+        accepted = move_under_prior(target, *_state(target, points.copy()), rng)
+        move = replace(move, under_prior=accepted > _LEAST_UNDER_PRIOR)
     return Start(move, points)

@@ -16,6 +16,7 @@ from covey.gp.spectrum import Spectrum
 from covey.models.kmr.bands import Band
 from covey.models.kmr.conditional import Conditional, Sites
 from covey.models.kmr.model import Kmr
+from covey.models.kmr.tilting import raised
 from covey.runtime.workers import slices
 
 # sigma2_h is sought between the exponentials of these.
@@ -50,7 +51,9 @@ class Fitted:
     def from_empirical_logits(cls, model: Kmr) -> "Fitted":
         rates, curvatures = model.empirical_rates
         means = special.logit(rates) - model.shift
-        slopes = model.outcome.y - model.outcome.trials_or_ones * rates
+        outcome = model.outcome
+        slopes = outcome.weighted(outcome.y - outcome.trials_or_ones * rates)
+        curvatures = outcome.weighted(curvatures)
         one = np.ones(1)
         sd = np.minimum(means.std() / 2, model.prior.nugget_sd_mean or 0) * one
         return cls(0 * one, sd, one, one, means[None], slopes[None], curvatures[None], one)
@@ -149,6 +152,12 @@ class Patch:
     def conditional(self, log_variances: np.ndarray, nugget_sds: np.ndarray) -> Conditional:
         return Conditional(self._model, self.spectrum, self.sites_at(log_variances, nugget_sds))
 
+    def prior(self, log_variances: np.ndarray, nugget_sds: np.ndarray) -> Conditional:
+        """With sites that say nothing."""
+        zeros = np.zeros((len(log_variances), len(self.spectrum.values)))
+        sites = Sites(log_variances, nugget_sds, zeros[:, 0], zeros[:, :0], zeros)
+        return Conditional(self._model, self.spectrum, sites)
+
     def _sites(
         self, log_variances: np.ndarray, sds: np.ndarray, strengths: np.ndarray, pulls: np.ndarray
     ) -> Sites:
@@ -184,6 +193,8 @@ class Patch:
             if (np.abs(rises) < 0.1 + 0.03 * (fitted.bounds.max() - fitted.bounds)).all():
                 break
         self.sites, self.fitted = sites, fitted
+        if self._model.reference:
+            fitted.bounds[:] = raised(Conditional(self._model, self.spectrum, sites), fitted.bounds)
 
     def _assess(self, sites: Sites) -> Fitted:
         spectrum, conditional = self.spectrum, Conditional(self._model, self.spectrum, sites)

@@ -53,6 +53,9 @@ class KmrPosterior:
     def parameters(self, points: np.ndarray) -> np.ndarray:
         return points[:, : self.dimension]
 
+    def node_phis(self, phis: np.ndarray) -> np.ndarray:
+        return self.grid.node_phis(phis)
+
     def propose(self, count: int, rng: np.random.Generator) -> Hyper:
         drawn = rng.choice(self._masses.size, count, p=self._masses.ravel())
         patches, *cells = np.unravel_index(drawn, self._masses.shape)
@@ -94,12 +97,14 @@ class KmrPosterior:
             members = np.flatnonzero(at.patches == number)
             yield from (members[block] for block in slices(len(members), size))
 
-    def conditional(self, at: Hyper, block: np.ndarray) -> Conditional:
+    def conditional(self, at: Hyper, block: np.ndarray, of_prior: bool = False) -> Conditional:
         patch = self._patches[at.patches[block[0]]]
-        return patch.conditional(at.log_variances[block], at.nugget_sds[block])
+        made = patch.prior if of_prior else patch.conditional
+        return made(at.log_variances[block], at.nugget_sds[block])
 
     def write(self, points: np.ndarray, block: np.ndarray, draws: Draws) -> None:
-        points[block, : self.width] = self.model.prior_mean + draws.b @ self.model.basis.T
+        coefficients = self.model.prior_mean + draws.b @ self.model.basis.T
+        points[block, : self.width] = coefficients.clip(*self.model.held.limits)  # For rounding.
         points[block, self._first_h : self.dimension] = draws.effects
 
     def write_hyperparameters(

@@ -1,7 +1,7 @@
 """How many knots a low-rank model needs, and how far it falls short of the exact one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy  # Its spatial loads on first use, so that a GLM does not wait for it.
@@ -10,9 +10,9 @@ from scipy import special
 from covey.gp.covariance import KnotCovariance
 from covey.gp.rank import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, error_notes, spread_knots
 from covey.models.kmr.grid import PhiGrid, build_grid
-from covey.models.kmr.locations import Locations
 from covey.models.kmr.model import Kmr
 from covey.models.kmr.node import Node
+from covey.models.kmr.stand_ins import with_fitted_stand_ins
 from covey.runtime.workers import Workers
 
 _FIRST_RANK = 32
@@ -54,7 +54,7 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
     count = _FIRST_RANK if rank == "auto" else int(rank)
     knots = _knots(distinct, count, model.prior.phi_upper)
     while True:
-        model = replace(model, locations=Locations(points, knots))
+        model = with_fitted_stand_ins(model.with_knots(knots))
         grid = build_grid(model, ess, workers)
         (phi, variance, error), presses = _low_tail(grid), _presses_on_the_cut(model, grid)
         score, cells = _pattern(grid, distinct, owners.ravel()) if count < len(distinct) else (0, 0)
@@ -77,9 +77,7 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
             is_hidden = score > _CLEAR_SCORE
             if may_grow and count < look:
                 count, knots = look, _knots(distinct, look, phi)
-                if _has_mass(
-                    replace(model, locations=Locations(points, knots)), model, grid, workers
-                ):
+                if _has_mass(model.with_knots(knots), model, grid, workers):
                     continue
                 is_hidden = is_hidden and cells > most
             notes = error_notes(error) or [_FINER_NOTE] * (presses or is_hidden)

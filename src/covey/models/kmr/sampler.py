@@ -8,14 +8,15 @@ import numpy as np
 
 from covey.formula.design import Design
 from covey.gp.dense import check_dense_size
-from covey.gp.rank import MOST_FEATURES, MOST_RANK
-from covey.models.kmr import coordinates
+from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
+from covey.models.kmr import coordinates, prior_only
 from covey.models.kmr.grid import build_grid
 from covey.models.kmr.locations import Locations
 from covey.models.kmr.model import KernelPrior, Kmr, KmrState, kernel_prior
 from covey.models.kmr.moves import warm_hmc_start, warm_start
 from covey.models.kmr.posterior import KmrPosterior
 from covey.models.kmr.rank import low_rank
+from covey.models.kmr.stand_ins import with_fitted_stand_ins
 from covey.pipeline import Sampler, extension_settings, recorded, run_on
 from covey.runtime.seeds import part_generator
 from covey.runtime.workers import Workers
@@ -76,7 +77,7 @@ class KmrSampler(Sampler):
                     "rank is for coordinates. Co-clustering probabilities give a kernel of full "
                     "rank, so leave rank out."
                 )
-            locations = Locations(points, points[:0] if self.rank else None)
+            locations = Locations(points, points[:0] if self.rank else None, table.outcome.weights)
             prior = prior or kernel_prior(self.prior_fields, locations, has_nugget)
             task = functools.partial(self._sampled, table, Kmr.of(table, locations, prior), z)
             records.append(workers.interruptibly(len(points), functools.partial(task, workers)))
@@ -84,22 +85,29 @@ class KmrSampler(Sampler):
 
     def _sampled(self, table: Regression, model: Kmr, z: list[Any], workers: Workers) -> Record:
         rng, notes, error = part_generator(self.seed, table.number), [], 0.0
-        if self.rank is None:
-            grid = build_grid(model, self.settings.ess, workers)
+        target: KmrPosterior | prior_only.KmrPrior
+        if table.prior_only:
+            if self.rank:
+                model, error = prior_only.with_knots(model, self.rank)
+            target, notes = prior_only.KmrPrior(model, table.prior), error_notes(error)
+            start = target.start(self.settings)
         else:
-            found = low_rank(model, self.rank, self.settings.ess, workers)
-            model, grid, notes, error = found.model, found.grid, found.notes, found.error
-        posterior = KmrPosterior(model, grid)
-        start = warm_start(posterior, rng, workers)
-        workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")
-        run = sample(posterior, start, self.settings, rng, workers)
-        phis, at = run.draws[:, :, posterior.width + 1].ravel(), model.locations
+            if self.rank is None:
+                model = with_fitted_stand_ins(model)
+                grid = build_grid(model, self.settings.ess, workers)
+            else:
+                found = low_rank(model, self.rank, self.settings.ess, workers)
+                model, grid, notes, error = found.model, found.grid, found.notes, found.error
+            start = warm_start(target := KmrPosterior(model, grid), rng, workers)
+            workers.progress.say(f"Move: {start.move.name}, on {len(grid.nodes)} values of phi.")
+        run = sample(target, start, self.settings, rng, workers)
+        phis, at = run.draws[:, :, len(table.design.names) + 1].ravel(), model.locations
         cut = model.least_phi * model.is_cut
         state = KmrState(
-            at.points, z[0], z[1], at.knots, model.prior, grid.node_phis(phis), error, cut
+            at.points, z[0], z[1], at.knots, model.prior, target.node_phis(phis), error, cut
         )
         names = table.design.names + _NAMES[: 2 + (model.bands is not None)]
-        notes = _leaning(phis, model.prior) + notes
+        notes = notes if table.prior_only else _leaning(phis, model.prior) + notes
         return replace(recorded(run, names, self.seed, state), notes=notes)
 
 
@@ -108,15 +116,21 @@ def extended(
 ) -> Record[KmrState]:
     """The decompositions are too large to keep, so they are made again."""
     state, settings = record.state, extension_settings(record, ess)
-    model = Kmr.of(table, Locations(state.points, state.knots), state.prior)
-    posterior = KmrPosterior(model, build_grid(model, settings.ess, workers))
-    rng = part_generator(record.seed, table.number, record.iterations, 1)
-    if record.move == "hmc":
-        start = warm_hmc_start(posterior, rng, workers)
+    model = Kmr.of(table, Locations(state.points, state.knots, table.outcome.weights), state.prior)
+    target: KmrPosterior | prior_only.KmrPrior
+    if table.prior_only:
+        target = prior_only.KmrPrior(model, table.prior)
+        start = target.start(settings)
     else:
-        start = warm_start(posterior, rng, workers, may_change=False)
-    longer = run_on(record, table.number, posterior, start, settings, workers)
-    added = posterior.grid.node_phis(longer.of("phi")[len(record.flat) :])
+        model = with_fitted_stand_ins(model)
+        target = KmrPosterior(model, build_grid(model, settings.ess, workers))
+        rng = part_generator(record.seed, table.number, record.iterations, 1)
+        if record.move == "hmc":
+            start = warm_hmc_start(target, rng, workers)
+        else:
+            start = warm_start(target, rng, workers, may_change=False)
+    longer = run_on(record, table.number, target, start, settings, workers)
+    added = target.node_phis(longer.of("phi")[len(record.flat) :])
     return replace(longer, state=replace(state, node_phis=np.append(state.node_phis, added)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from covey.gp.cholesky import LowRankFactor, Predictor, Responses
 from covey.models.mixture.metropolis import FAILURES, CollapsedMetropolis, factorise
 from covey.models.mixture.model import MixtureModel
+from covey.models.mixture.prior_only import prior_draw
 from covey.models.mixture.sites import GaussianApproximation
 from covey.models.mixture.state import State, Tuning
 from covey.runtime.seeds import generator
@@ -32,19 +33,23 @@ class _Chain:
     ) -> None:
         self.model, self.tuning, self.check_stop = model, tuning, check_stop
         self.latent, self.acceptance_counts = state.latent, no_counts()
-        self.metropolis = self._metropolis(state.theta, state.sigma2, model.responses(self.latent))
+        responses = model.responses(self.latent)
+        self.metropolis = self._metropolis(state.theta, state.sigma2, state.held, responses)
         self._under_sites: CollapsedMetropolis | None = None
 
     def _metropolis(
-        self, theta: np.ndarray, sigma2: float, responses: Responses
+        self, theta: np.ndarray, sigma2: float, held: np.ndarray, responses: Responses
     ) -> CollapsedMetropolis:
         model, tuning, counts = self.model, self.tuning, self.acceptance_counts
         factor = factorise(model, tuning, theta, responses)
-        return CollapsedMetropolis(model, tuning, factor, sigma2, counts, self.check_stop)
+        return CollapsedMetropolis(model, tuning, factor, sigma2, held, counts, self.check_stop)
 
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The draw: the coefficients, sigma2, theta, and then what h can be rebuilt from."""
         metropolis, move = self.metropolis, self.tuning.move
+        metropolis.holds_sigma2 = bool(self.model.sigma_prior and rng.random() < 0.5)
+        if count == 0:  # Or else h would begin by making up for where the held values start.
+            metropolis.step_held(rng)
         # Sites shun an h so rough that it acts as noise, which small studies cannot rule out.
         under_sites = len(self.tuning.sites.weights) > 0 and (move == "sketch" or count % 2 == 0)
         if under_sites or move != "collapsed":
@@ -61,7 +66,7 @@ class _Chain:
         if isinstance(metropolis.factor, LowRankFactor):
             rest = metropolis.factor.draw_knots(b, math.sqrt(metropolis.sigma2), rng)
             rest = rest @ metropolis.factor.covariance.whitening
-        coefficients = self.model.prior_mean + self.model.basis @ b
+        coefficients = self.model.coefficients(b)
         return np.concatenate([coefficients, [metropolis.sigma2], metropolis.theta, rest])
 
     def sweep(self, rng: np.random.Generator, cheap_sweeps: int) -> None:
@@ -69,15 +74,34 @@ class _Chain:
         model, metropolis = self.model, self.metropolis
         is_cheap = model.latents and model.latents.fixed_weights
         steps = bool(len(self.tuning.model_knots) and model.has_clusters)
-        for _ in range(cheap_sweeps if is_cheap else 1):
+        for done in range(cheap_sweeps if is_cheap else 1):
+            metropolis.step_held(rng)
             if not model.latents:
                 metropolis.step_sigma2(rng)
             else:
-                fixed, intercepts = metropolis.draw_predictor(rng)
+                b = metropolis.marginal.draw_coefficients(1.0, rng)
+                fixed, intercepts = metropolis.factor.draw_predictor(b, rng)
                 effects = fixed + intercepts[model.clusters] if len(intercepts) else fixed
+                if len(model.held) and not done:
+                    effects = self._stretched(b, effects, rng)
                 self._redraw_latent(metropolis.theta, effects, rng)
             for _ in range(steps * (1 if is_cheap else _CLUSTER_STEPS)):
                 metropolis.step_cluster_variance(rng)
+
+    def _stretched(
+        self, b: np.ndarray, effects: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Move b with h as it is. The latent values must then be drawn again."""
+        model, metropolis = self.model, self.metropolis
+        rest, latents = effects - model.design @ b, model.outcome.family.augmentation
+
+        def log_likelihood(points: np.ndarray) -> np.ndarray:
+            eta = model.shift + rest + model.design @ points[0]
+            return np.array([latents.log_likelihood(model.outcome, eta)])
+
+        b = model.stretching.moved(b[None], log_likelihood, rng, metropolis.marginal.spreads)[0]
+        metropolis.held = b[model.normal_width :].copy()
+        return rest + model.design @ b
 
     def _redraw_latent(
         self, theta: np.ndarray, effects: np.ndarray, rng: np.random.Generator
@@ -89,21 +113,29 @@ class _Chain:
         """Trade the latent values for a draw of h, move that with theta, and trade back."""
         theta, predictor = self.metropolis.theta, self.metropolis.draw_predictor(rng)
         approximation = GaussianApproximation(self.model, self.tuning.sites, theta[-1], predictor)
+        held = self.metropolis.held
         if (other := self._under_sites) is None:
-            other = self._under_sites = self._metropolis(theta, 1.0, approximation.responses)
+            other = self._under_sites = self._metropolis(theta, 1.0, held, approximation.responses)
         else:
+            other.held = held
             other.follow(theta, approximation.responses)
-        start = other.factor
+        # The held values move first or last by chance, so that the whole is reversible.
+        start, held_first = other.factor, len(held) and rng.random() < 0.5
+        if held_first:
+            other.step_held(rng)
         if self.tuning.move == "collapsed":
             for _ in range(self.tuning.steps):
                 other.exact_step(rng)
         else:
             other.surrogate_steps(rng)
+        if not held_first:
+            other.step_held(rng)
         fixed = other.draw_predictor(rng)[0]
         rise = approximation.log_ratio(fixed) - approximation.log_ratio(predictor[0])
         accepted = rise > -rng.standard_exponential()
         self.acceptance_counts[UNDER_SITES] += 1, accepted
         if accepted:
+            self.metropolis.held = other.held
             self._redraw_latent(other.theta, approximation.effects(fixed), rng)
         else:
             other.take(start)
@@ -129,8 +161,11 @@ def advance(
     """The new state, the draws and their acceptance counts. `check_stop` may raise to stop."""
     counts = range(state.count, state.count + iterations)
     with working(1):
+        if model.prior_only:
+            draws = np.array([prior_draw(model, generator(*state.key, count)) for count in counts])
+            return replace(state, count=counts.stop), draws, no_counts()
         chain = _Chain(model, tuning, state, check_stop or (lambda: None))
         draws = np.array([chain.iterate(count, generator(*state.key, count)) for count in counts])
-    theta, sigma2 = chain.metropolis.theta, chain.metropolis.sigma2
-    state = replace(state, theta=theta, sigma2=sigma2, latent=chain.latent, count=counts.stop)
+    last = chain.metropolis
+    state = State(last.theta, last.sigma2, chain.latent, state.key, last.held, counts.stop)
     return state, draws, chain.acceptance_counts

@@ -53,6 +53,10 @@ class Chains(Progress):
     ) -> "Chains":
         key, shares = (seed, _CHAINS_KEY, number), np.linspace(0.9, 0.3, settings.k or 0)
         states = [first_state(model, (*key, chain), share) for chain, share in enumerate(shares)]
+        if model.prior_only:  # Its draws are independent, and h needs no knots.
+            target = max(math.ceil(2 * settings.ess / len(states)), 50)
+            tuning = first_tuning(model, None)
+            return cls(settings.ess, rank, tuning, states, SAMPLING, target, model=model)
         return cls(settings.ess, rank, first_tuning(model, rank), states, model=model)
 
     def add(self, results: list[tuple[State, np.ndarray, np.ndarray]], workers: Workers) -> None:
@@ -89,7 +93,7 @@ class Chains(Progress):
         found, made = self.convergence(workers), self.states[0].count
         most = min(DRAWS_PER_ESS * max(self.ess, 400), MOST_STORED_VALUES // self.draws.shape[2])
         spent = made * len(self.states) / most
-        may_grow = self.rank == "auto" and len(self.tuning.model_knots) < MOST_RANK
+        may_grow = self.rank == "auto" and 0 < len(self.tuning.model_knots) < MOST_RANK
         if may_grow and self.may_discard and spent < 0.5 and self.rank_error() > RANK_ERROR_BOUND:
             # The run has found a rougher h than warm-up did, so it becomes warm-up's last stage.
             self.stage = _MOST_STAGES - 1
@@ -122,6 +126,8 @@ class Chains(Progress):
 
     @property
     def acceptance(self) -> float:
+        if self.model.prior_only:
+            return 1.0
         counts, corrected = self.acceptance_counts, len(self.tuning.surrogate_knots) > 0
         tried, accepted = counts[CORRECTIONS] if corrected else counts[:CORRECTIONS].sum(axis=0)
         moves, kept = counts[UNDER_SITES]

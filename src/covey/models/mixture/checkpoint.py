@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from covey.models.mixture.chains import Chains, Progress
 from covey.models.mixture.inputs import Mixture
 from covey.models.mixture.model import MixtureModel
 from covey.priors.coefficients import NormalPrior
+from covey.priors.stated import StatedPriors
 from covey.storage.fields import packed, unpacked
 from covey.storage.migrations import migrate_checkpoint
 from covey.storage.netcdf import Arrays, FilePath, Header, read_file, write_file
@@ -36,8 +37,19 @@ class Checkpoint:
     """A run is known by its inputs as they were given, which no processor's rounding can change."""
 
     def __init__(
-        self, path: FilePath, columns: Columns, mixture: Mixture, call: Header, prior: NormalPrior
+        self,
+        path: FilePath,
+        columns: Columns,
+        mixture: Mixture,
+        call: Header,
+        stated: StatedPriors,
+        prior: NormalPrior,
     ) -> None:
+        self._has_prior_var = stated.raw is not None
+        named = {key: distribution for key, (distribution, _) in stated.named.items()}
+        # Left out if there are none, as it was before there could be any.
+        if by_key := [[key, *astuple(own)] for key, own in (named | stated.others).items()]:
+            call = call | {"prior": by_key}
         self._path, self._saved, self.prior = Path(path).expanduser(), -np.inf, prior
         settings = {
             key: value for key, value in vars(mixture.mixture_prior).items() if value is not None
@@ -58,7 +70,7 @@ class Checkpoint:
                 raise self._mismatch() from error
             mean, root, self._tables = saved.prior_mean, saved.prior_root, saved.tables
             self.prior = replace(given, mean=mean, root=root)
-            if given.is_default or (
+            if not self._has_prior_var or (
                 np.array_equal(given.mean, mean)
                 and np.allclose(given.root, root, 1e-9, 1e-12 * np.abs(given.root).max(0))
             ):

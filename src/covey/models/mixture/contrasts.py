@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, check_number, listed, warn
-from covey.families.augmentation import Augmentation
+from covey.families.base import Outcome
 from covey.models.mixture.priors import check_exposures
 from covey.results.tables import interval_table, interval_values, ratio_values, tail_levels
 from covey.runtime.workers import Runtime, Workers, working
@@ -24,14 +24,15 @@ _BINS = 400
 
 @dataclass(frozen=True)
 class Contrasts:
-    """`points` holds the observed exposures, and `tables` each `chosen` draw's imputed table.
+    """`points` holds the observed exposures, whose rows have the weights of the `outcome`.
 
-    `h_at` draws h jointly at profiles, for given draws. For a binary outcome, `risk` takes one
-    draw's number and its h to average risks.
+    `tables` has each `chosen` draw's imputed table. `h_at` draws h jointly at profiles, for given
+    draws. For a binary outcome, `risk` takes one draw's number and its h to average risks.
     """
 
     names: list[str]
     points: np.ndarray
+    outcome: Outcome
     chosen: np.ndarray
     tables: np.ndarray | None
     h_at: Callable[[np.ndarray, np.ndarray, Workers], np.ndarray]
@@ -55,7 +56,13 @@ class Contrasts:
         """Never between the two values of a binary exposure."""
         if not 0 <= check_number(argument, level) <= 1:
             raise ValueError(f"{argument} must be a quantile from 0 to 1, not {level}.")
-        between, lower = (np.quantile(self.points, level, 0, method=m) for m in ("linear", "lower"))
+        points, outcome = self.points, self.outcome
+        if outcome.weights is None or level in (0, 1):
+            between, lower = (np.quantile(points, level, 0, method=m) for m in ("linear", "lower"))
+        else:
+            between = np.array([outcome.quantile(column, level) for column in points.T])
+            least, most = points.min(axis=0), points.max(axis=0)
+            lower = np.where(between < most, least, most)
         return np.where(self.is_binary, lower, between)
 
     def at(self, argument: str, level: Any) -> np.ndarray:
@@ -161,9 +168,7 @@ def quantile_list(quantiles: Any) -> list[float]:
     return np.ravel(quantiles).tolist()
 
 
-def average_risk(
-    latents: Augmentation, eta: np.ndarray, variance: float, h: np.ndarray
-) -> np.ndarray:
+def average_risk(outcome: Outcome, eta: np.ndarray, variance: float, h: np.ndarray) -> np.ndarray:
     """Over the rows' `eta` without h, and any random intercept of this variance.
 
     It is smooth in h, so a few values of h give all the others.
@@ -172,11 +177,12 @@ def average_risk(
     nodes, step = np.linspace(eta.min(), eta.max() + 1e-9, _BINS, retstep=True)
     lower, part = np.divmod((eta - nodes[0]) / step, 1)
     bins = np.append(lower, lower + 1).astype(int)
-    weights = np.bincount(bins, np.append(1 - part, part), _BINS)[:_BINS]
+    shares = outcome.weighted(np.array([1 - part, part])).ravel()
+    weights = np.bincount(bins, shares, _BINS)[:_BINS]
 
     def log_risk(shifts: np.ndarray) -> np.ndarray:
-        risks = latents.mean(shifts[:, None] + nodes, variance**0.5)
-        return np.log(np.maximum(risks @ weights / len(eta), 1e-300))
+        risks = outcome.family.augmentation.mean(shifts[:, None] + nodes, variance**0.5)
+        return np.log(np.maximum(risks @ weights / outcome.total(), 1e-300))
 
     domain = [h.min(), h.max() + 1e-6]
     return np.exp(np.polynomial.Chebyshev.interpolate(log_risk, _RISK_NODES, domain)(h))

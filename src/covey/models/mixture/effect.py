@@ -32,7 +32,7 @@ class MixtureEffect(Term):
 
         if rng is None:
             return marginal
-        if not len(self.surface.knots):
+        if self.surface.is_dense:
             check_dense_size(len(profiles), "Simulate the new rows in parts.")
         with self._runtime.working() as workers:
             values = sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))

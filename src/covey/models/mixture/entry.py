@@ -20,6 +20,7 @@ from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
 _MOST_CHAINS = 15
+_ADVICE = "The priors of r, lambda, lambda_id and inclusion are set by prior_override."
 
 
 def kmr_mixture(
@@ -81,7 +82,8 @@ def kmr_mixture(
     prior_override
         Settings of the priors on r, lambda, sigma2 and inclusion; see :doc:`/docs/mixture-model`.
     weights, survey_weights, prior, prior_only
-        As for `glm_cmcmc`.
+        As for `glm_cmcmc`. `prior` takes coefficients and "sigma", which `prior_only` needs for a
+        Gaussian outcome. The probit link takes no `survey_weights`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`.
 
@@ -108,8 +110,11 @@ def kmr_mixture(
     own_prior = mixture_prior(prior_override, exposures, family.is_linear, bool(id), bool(members))
     names = None if groups is None else [str(name) for name in groups]
     mixture = Mixture(exposures, id, members, names, bool(standardize), own_prior)
-    sampler = MixtureSampler(family, settings, seed, mixture, rank, executor, checkpoint)
-    priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
+    priors = PriorArguments(prior, prior_mean, prior_var, prior_only, _ADVICE)
+    if "sigma" in priors.by_key and {"sigma2_shape", "sigma2_scale"} & set(prior_override or ()):
+        raise ValueError("prior and prior_override both give sigma a prior. Keep one.")
+    running = executor, checkpoint, bool(prior_only)
+    sampler = MixtureSampler(family, settings, seed, mixture, rank, *running)
     weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
     return pipeline.fit(MixtureFit, sampler, formula, data, priors, weighting, runtime, verbose)
 

@@ -11,10 +11,11 @@ import scipy
 from covey import pipeline
 from covey.errors import NotEstimableWarning, check_count, listed, warn
 from covey.gp.rank import describe_rank
-from covey.models.mixture import contrasts, loo, plots
+from covey.models.mixture import contrasts, loo, overdispersion, plots
 from covey.models.mixture.contrasts import MOST_PROFILES, Contrasts, moved, quantile_list
 from covey.models.mixture.effect import MixtureEffect
-from covey.models.mixture.inputs import Mixture, exposure_matrix, model_of
+from covey.models.mixture.inputs import Mixture, exposure_matrix, model_of, variances_of
+from covey.models.mixture.prior_only import PriorSurface
 from covey.models.mixture.priors import describe
 from covey.models.mixture.sampler import MixtureState, extended
 from covey.models.mixture.surface import Surface
@@ -29,7 +30,6 @@ from covey.terms.group import GroupIntercepts
 from covey.terms.regression import Regression
 from covey.terms.term import Term
 
-_FEW_NEIGHBOURS = 5
 _OVERALL_QUANTILES = tuple(percent / 100 for percent in range(25, 80, 5))
 _QUARTILES, _CHANGE = (0.25, 0.5, 0.75), (0.25, 0.75)
 # A surface is left blank further than this many sds from every observation.
@@ -386,7 +386,8 @@ class MixtureFit(RegressionFit[MixtureState]):
         pairs = np.array([(x, y) for y in seconds for x in firsts])
         reference = moved(base, places, on.middle[places])
         draws = on.between([moved(base, places, pair) for pair in pairs], reference)
-        observed, sds = on.points[:, places], on.points[:, places].std(axis=0)
+        observed = on.points[:, places]
+        sds = np.sqrt(variances_of(observed, on.outcome.weights))
         labels = {a: pairs[:, 0], b: pairs[:, 1]}
         if levels is not None:
             labels["quantile"] = np.repeat(levels, len(firsts))
@@ -473,7 +474,9 @@ class MixtureFit(RegressionFit[MixtureState]):
         state, draws, id = record.state, record.flat[:, len(record.names) :], self._mixture.id
         with working(1):
             own = model_of(model, state.mixture, state.units)
-        surface = Surface(own, draws, state.progress.tuning.model_knots, self.seed + model.number)
+        parts = own, draws, state.progress.tuning.model_knots, self.seed + model.number
+        is_low_rank = state.progress.rank is not None
+        surface = PriorSurface(*parts, is_low_rank) if model.prior_only else Surface(*parts)
         terms: list[Term] = [MixtureEffect(surface, state.mixture.exposures, self._runtime)]
         sigma2 = 1.0 if own.latents else record.of("sigma2")
         return [*terms, GroupIntercepts(record.of("lambda_id") * sigma2, id)] if id else terms
@@ -489,13 +492,12 @@ class MixtureFit(RegressionFit[MixtureState]):
             model, record = self._model, self._record
             eta = matrix.times(record.flat[number, : matrix.width])
             variance = record.of("lambda_id")[number] if self._mixture.id else 0.0
-            return contrasts.average_risk(latents, eta + model.outcome.shift, variance, h)
+            return contrasts.average_risk(model.outcome, eta + model.outcome.shift, variance, h)
 
         chosen, latents = self._posterior.usual_draws, self.family.augmentation
         draws = chosen, tables_of(self._record, chosen), self._h_at, latents and risk
-        return Contrasts(
-            self._mixture.exposures, self._exposures, *draws, self._runtime, scale, level
-        )
+        names, outcome = self._mixture.exposures, self._model.outcome
+        return Contrasts(names, self._exposures, outcome, *draws, self._runtime, scale, level)
 
     def _h_at(self, profiles: Any, chosen: np.ndarray, workers: Workers) -> np.ndarray:
         """With no `profiles`, at each table's own rows."""
@@ -514,7 +516,8 @@ class MixtureFit(RegressionFit[MixtureState]):
             return super()._pointwise(table, workers)
         chosen = table.usual_draws
         efficiency = min(1.0, table.efficiency * len(table.record.flat) / len(chosen))
-        return loo.pointwise(_surface(table), table.model.outcome, chosen, efficiency, workers)
+        outcome, is_survey = table.model.outcome, table.model.is_survey
+        return loo.pointwise(_surface(table), outcome, is_survey, chosen, efficiency, workers)
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         unit, partial = self.family.link_function.unit, functools.partial
@@ -522,13 +525,14 @@ class MixtureFit(RegressionFit[MixtureState]):
             plots.of_summary, h_label=f"Change in {unit or self._specification.response}"
         )
         observed = dict(zip(self._mixture.exposures, self._exposures.T, strict=True))
-        surface = self.response_surface
+        surface, given = self.response_surface, self._specification
+        weights = given.weighting.of(given.columns, self.n_imputations) if given.weighting else None
         return super()._plots() | {
             "pips": lambda ax: plots.pips(self.pips(), ax),
             "overall": figure(self.overall_risk, plots.overall),
             "single": figure(self.single_risk, plots.single),
             "interactions": figure(self.interaction_risk, plots.interactions),
-            "curves": figure(self.response_curves, partial(plots.curves, observed)),
+            "curves": figure(self.response_curves, partial(plots.curves, observed, weights)),
             "surface": figure(surface, partial(plots.surface, observed)),
             "slices": figure(surface, partial(plots.slices, observed), quantiles=_QUARTILES),
         }
@@ -545,19 +549,13 @@ class MixtureFit(RegressionFit[MixtureState]):
         return self.summary().assign(pip=self.pips()["pip"].rename(lambda name: f"r[{name}]"))
 
     def _remarks(self) -> list[str]:
-        remarks = super()._remarks()
-        if not self._outcome.has_counts or self._mixture.id:
+        remarks, given, mixture = super()._remarks(), self._specification, self._mixture
+        if not self._outcome.has_counts or mixture.id or given.prior_only:
             return remarks
-        points, last = self._exposures, len(self._record.names)
-        rates = self._record.flat[:, last - points.shape[1] : last]
-        # About how many rows share each one's h, were the exposures normal.
-        neighbours = self.n_rows * np.exp(-0.5 * np.log1p(4 * rates * points.var(axis=0)).sum(1))
-        if np.median(neighbours) < min(_FEW_NEIGHBOURS, self.n_rows / 10):
-            remarks.append(
-                "h differs from row to row as if by chance, as it would if the counts were "
-                "overdispersed. Any exposure can then get a high PIP. Refit with an id that "
-                "differs in every row, so that each has an effect of its own."
-            )
+        last, design = len(self._record.names), self._model.design
+        rates = self._record.flat[:, last - len(mixture.exposures) : last]
+        if overdispersion.is_like_noise(self._exposures, design.weights, rates, self.n_rows):
+            remarks.append(overdispersion.remark(given, mixture, self.n_imputations > 1))
         return remarks
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
@@ -574,8 +572,9 @@ class MixtureFit(RegressionFit[MixtureState]):
             worst = max(table.state.rank_error for table in self._record.tables)
             added.append(("Low rank", describe_rank(self.rank, worst)))
         facts[1:1] = added
-        if len(self._record.state.units.widening):
-            facts.append(("", "wider where h is so rough that it acts as noise"))
+        if len((units := self._record.state.units).widening):
+            which = "that default is " * bool(len(units.stated))
+            facts.append(("", f"{which}wider where h is so rough that it acts as noise"))
         facts += [("", line) for line in describe(mixture.mixture_prior)]
         family = f"{self.family.name} family, {self.family.link} link"
         return f"Kernel machine for a mixture: {family}", facts

@@ -22,7 +22,7 @@ def initialised(
 ) -> list[State]:
     """The same states; or, if a rough effect fits better than the first of them, all with it."""
     first, groups = states[0], model.prior.group_of
-    responses, thetas = model.responses(first.latent), [first.theta]
+    responses, thetas = model.less_held(model.responses(first.latent), first.held), [first.theta]
     for exposure, roughness in itertools.product(range(len(groups)), _ROUGHNESS):
         theta = first.theta.copy()
         theta[:-2] *= (groups != groups[exposure]) | (groups < 0)

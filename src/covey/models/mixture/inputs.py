@@ -13,12 +13,13 @@ from covey.families.base import Outcome
 from covey.formula.columns import as_numbers
 from covey.formula.design import Design
 from covey.formula.table import Columns
+from covey.gp.held import standard_form
 from covey.models.mixture.model import MixtureModel, Units
 from covey.models.mixture.priors import MixturePrior, prior_table
 from covey.terms.regression import Regression
 
 _MOST_EXPOSURES = 500
-# Each iteration draws a Polya-Gamma variable for every trial.
+# Each iteration draws a latent variable for every trial.
 _MOST_TRIALS = 5_000_000
 
 
@@ -62,6 +63,13 @@ def exposure_matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
     return np.column_stack(values)
 
 
+def variances_of(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Along the first axis, as of the repeated rows."""
+    if weights is None:
+        return values.var(axis=0)
+    return np.average(np.square(values - np.average(values, 0, weights)), 0, weights)
+
+
 def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
     exposures, id, family, trials = mixture.exposures, mixture.id, outcome.family, outcome.trials
     points, in_formula = exposure_matrix(design.columns, exposures), design.formula.columns()
@@ -72,7 +80,13 @@ def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
             )
         if np.ptp(column) <= 1e-13 * np.abs(column).max():
             raise ValueError(f"The exposure {name!r} is constant, so it can have no effect.")
-    if id and family.is_linear and pd.Series(design.columns.values[id]).is_unique:
+    has_repeats = design.units > design.rows
+    if (
+        id
+        and family.is_linear
+        and not has_repeats
+        and pd.Series(design.columns.values[id]).is_unique
+    ):
         raise ValueError(
             f"Every row has its own {id!r}, so a random intercept would be only noise."
         )
@@ -80,9 +94,15 @@ def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
         raise ValueError(f"The response {design.response.label} is constant.")
     if trials is not None and family.augmentation.fixed_weights and (trials != 1).any():
         raise ValueError("Counts of successes need the logit link: family='binomial'.")
-    if trials is not None and trials.sum() > _MOST_TRIALS:
+    weights, latents = outcome.weights, family.augmentation
+    if weights is not None and latents and latents.fixed_weights and (weights % 1).any():
         raise ValueError(
-            f"There are {trials.sum():,.0f} trials, past the limit of {_MOST_TRIALS:,}."
+            f"survey_weights cannot go with the {family.link} link, which has latent values only "
+            "for whole rows. Use the logit link: family='binomial'."
+        )
+    if (trials is not None or (latents and has_repeats)) and outcome.total(trials) > _MOST_TRIALS:
+        raise ValueError(
+            f"There are {outcome.total(trials):,.0f} trials, past the limit of {_MOST_TRIALS:,}."
         )
 
 
@@ -93,20 +113,27 @@ def model_of(table: Regression, mixture: Mixture, units: Units) -> MixtureModel:
     if id is not None:
         clusters = pd.factorize(design.columns.values[id])[0]
         order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
-    basis = prior.orthogonal_basis(matrix)
+    prior, basis, held = standard_form(prior, matrix, units.stated)
+    weights = None if outcome.weights is None else outcome.weights[order]
+    noise = [own.sigma2_shape or 0.0, own.sigma2_scale or 0.0]
+    widening = len(basis) - len(np.union1d(units.stated, prior.shaped_columns))
+    strength = latents.noise_precision if latents else 0.0
     trials = outcome.trials_or_ones[order] if latents and not latents.fixed_weights else None
     return MixtureModel(
         points=exposure_matrix(design.columns, mixture.exposures)[order] / units.exposures,
         design=(matrix @ basis)[order] / unit,
         starts=np.append(0, np.cumsum(sizes)).astype(np.int64),
-        outcome=Outcome(outcome.family, outcome.y[order] / unit, trials),
+        outcome=Outcome(outcome.family, outcome.y[order] / unit, trials, None, weights),
         shift=(matrix @ prior.mean + outcome.shift)[order] / unit,
         order=order,
         prior=prior_table(own, mixture.exposures, mixture.groups),
-        noise=np.array([own.sigma2_shape or 0.0, own.sigma2_scale or 0.0]),
+        noise=np.array([1e-3, 1e-9 * outcome.y.var() / unit**2] if own.sigma else noise),
         prior_mean=prior.mean,
         prior_root=prior.root,
         basis=basis,
         units=units,
-        widening=Widening(latents.noise_precision if latents else 0.0, units.widening, len(matrix)),
+        widening=Widening(strength, units.widening, outcome.total(), widening),
+        held=held,
+        sigma_prior=own.sigma,
+        prior_only=table.prior_only,
     )

@@ -1,13 +1,19 @@
-"""Each row's predictive density in a mixture model, with its own h and intercept integrated out."""
+"""Each row's predictive density in a mixture model, with its own h and intercept integrated out.
+
+One unit of a frequency is left out, but the whole of a survey's row. What is left out has a part
+in the posterior, which is its predictive density unless a survey's weight is its power.
+"""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from covey.families.base import Outcome
+from covey.families.base import Outcome, Pair
 from covey.models.mixture.surface import Surface
 from covey.results.pareto import smoothed
+from covey.results.powered import left_out
 from covey.runtime.workers import Workers, slices
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
@@ -15,14 +21,24 @@ _ROWS_PER_BLOCK = 250
 
 
 def pointwise(
-    surface: Surface, outcome: Outcome, chosen: np.ndarray, efficiency: float, workers: Workers
+    surface: Surface,
+    outcome: Outcome,
+    is_survey: bool,
+    chosen: np.ndarray,
+    efficiency: float,
+    workers: Workers,
 ) -> np.ndarray:
     """Each row's elpd, p_loo and Pareto k, for an exact model or a low-rank one with clusters."""
     model, units, rows = surface.model, surface.model.units, len(outcome.y)
     outcome, values = outcome[model.order], np.empty((rows, 3))
+
+    def estimated(parts: np.ndarray, logs: np.ndarray) -> np.ndarray:
+        return left_out(parts, logs, efficiency) if is_survey else smoothed(logs, efficiency)
+
     if not len(surface.knots):
-        found = workers.map(functools.partial(_dense, surface, outcome), chosen.tolist())
-        values[model.order] = smoothed(np.array(list(found)), efficiency)
+        of_draw = functools.partial(_dense, surface, outcome, is_survey)
+        parts, logs = zip(*workers.map(of_draw, chosen.tolist()), strict=True)
+        values[model.order] = estimated(np.array(parts), np.array(logs))
         return values
     b, sigma2, theta, _ = map(np.array, zip(*map(surface.parts, chosen), strict=True))
     sigma2, clusters = sigma2[:, None] * units.outcome**2, len(model.starts) - 1
@@ -31,56 +47,81 @@ def pointwise(
         block = slice(model.starts[part.start], model.starts[part.stop])
         eta = surface.sample(model.points[block] * units.exposures, chosen, Workers(), fitted=True)
         eta += (model.shift[block] + b @ model.design[block].T) * units.outcome
-        logs = _clustered(outcome[block], eta, sigma2, variances, model.clusters[block])
-        values[model.order[block]] = smoothed(logs, efficiency)
+        found = _clustered(outcome[block], is_survey, eta, sigma2, variances, model.clusters[block])
+        values[model.order[block]] = estimated(*found)
         workers.progress.update("Leaving rows out", block.stop / rows)
     return values
 
 
-def _dense(surface: Surface, outcome: Outcome, number: int) -> np.ndarray:
-    """In the model's order of rows, for one draw. It is exact, given the other rows' latents."""
-    model, factor = surface.model, surface.factor(number)
+def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> Pair:
+    """The logs of the parts and the densities, in the model's order of rows, for one draw.
+
+    They are exact, given the other rows' latents.
+    """
+    model, factor, weights = surface.model, surface.factor(number), outcome.weights
     b, sigma2, _, _ = surface.parts(number)
     inverse, roots = factor.whiten(np.eye(len(model.shift))), factor.responses.roots
     precisions, has_data = np.einsum("ij,ij->j", inverse, inverse), roots > 0
     roots = np.where(has_data, roots, 1)
-    left_out = factor.whiten(factor.residuals(b)) @ inverse / precisions
-    if not model.latents:
-        variances = sigma2 / precisions
-        logs = -0.5 * (left_out**2 / variances + np.log(2 * np.pi * variances))
-        return logs - np.log(model.units.outcome)
-    means = model.shift + (factor.responses.scaled - left_out) / roots
-    variances = np.maximum(1 / precisions - 1, 1e-12) / roots**2
-    return model.latents.log_density(outcome, means, np.sqrt(variances))
+    left = factor.whiten(factor.residuals(b)) @ inverse / precisions
+    # Of each row's linear predictor, with all its units left out.
+    variances, latents = np.maximum(1 / precisions - 1, 1e-12) / roots**2, model.latents
+    means = model.shift + (factor.responses.scaled - left) / roots
+
+    def powered(powers: np.ndarray) -> np.ndarray:
+        if latents:
+            return latents.log_powered(outcome, means, np.sqrt(variances), powers)
+        unit = model.units.outcome
+        return _normal_powered(left / roots * unit, sigma2 * unit**2, variances, powers)
+
+    if weights is not None and not is_survey:
+        return (logs := powered(weights) - powered(weights - 1)), logs
+    logs = latents.log_density(outcome, means, variances**0.5) if latents else powered(np.ones(1))
+    return logs if weights is None else powered(weights), logs
+
+
+def _normal_powered(
+    gaps: np.ndarray, sigma2: np.ndarray | float, ratios: np.ndarray, powers: np.ndarray
+) -> np.ndarray:
+    """The log mean of a normal density to a power, if its centre has `ratios` of its variance."""
+    growth = 1 + powers * ratios
+    logs = np.log(2 * np.pi * sigma2) + gaps**2 / (sigma2 * growth)
+    return -0.5 * (powers * logs + np.log(growth))
 
 
 def _clustered(
     outcome: Outcome,
+    is_survey: bool,
     eta: np.ndarray,
     sigma2: np.ndarray,
     variances: np.ndarray,
     clusters: np.ndarray,
-) -> np.ndarray:
-    """(draws, rows) given h, for whole sorted clusters with intercepts of these variances."""
+) -> Pair:
+    """As `_dense`, but (draws, rows) given h, for whole clusters with intercepts of `variances`."""
     starts = np.flatnonzero(np.diff(clusters, prepend=-1))
     members = np.cumsum(np.diff(clusters, prepend=clusters[0]) > 0)
+    unit, ones = replace(outcome, weights=None), np.ones(len(clusters))
+    leaving = outcome.weighted(ones) if is_survey else ones
 
     def totals(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, starts, axis=-1)[..., members]
+        return np.add.reduceat(outcome.weighted(values), starts, axis=-1)[..., members]
 
     mode, is_linear = np.zeros_like(eta), outcome.family.is_linear
     for _ in range(1 if is_linear else 8):
-        slopes, curvatures = outcome.derivatives(eta + mode)
+        slopes, curvatures = unit.derivatives(eta + mode)
         curvature = totals(curvatures) / sigma2 + 1 / variances
         step = (totals(slopes) / sigma2 - mode / variances) / curvature
         mode = mode + (step if is_linear else np.clip(step, -1.5, 1.5))
     if is_linear:
-        others = curvature - 1 / sigma2
-        centre = (totals(slopes) - slopes) / (sigma2 * others)
-        return outcome.family.log_density(outcome, eta + centre, sigma2 + 1 / others)
+        ratios = 1 / (sigma2 * curvature - leaving)
+        gaps = slopes - ratios * (totals(slopes) - leaving * slopes)
+        logs = _normal_powered(gaps, sigma2, ratios, ones)
+        return _normal_powered(gaps, sigma2, ratios, leaving) if is_survey else logs, logs
     # Widened, since it must also serve the cluster with one row left out.
     points = mode + _POINTS[:, None, None] * np.sqrt(1.3 / curvature)
     own = outcome.family.log_density(outcome, eta + points)
     log_weights = np.log(_WEIGHTS) + _POINTS**2 / 2
     whole = totals(own) - points**2 / (2 * variances) + log_weights[:, None, None]
-    return special.logsumexp(whole, axis=0) - special.logsumexp(whole - own, axis=0)
+    without = special.logsumexp(rest := whole - leaving * own, axis=0)
+    parts = special.logsumexp(whole, axis=0) - without
+    return parts, special.logsumexp(rest + own, axis=0) - without if is_survey else parts

@@ -1,4 +1,4 @@
-"""The likelihood of theta and sigma2, with h, u and the coefficients integrated out."""
+"""The likelihood of theta and sigma2, with h, u and the coefficients not held integrated out."""
 
 import math
 
@@ -10,7 +10,7 @@ from covey.models.mixture.model import MixtureModel
 
 
 class Marginal:
-    """At one theta. It also has a proposal for sigma2, near its conditional."""
+    """At one theta, and `held` values of 0 unless given. It also has a proposal for sigma2."""
 
     def __init__(
         self,
@@ -19,10 +19,14 @@ class Marginal:
         gram: np.ndarray,
         log_det: float,
         typical_sigma2: float,
+        held: np.ndarray | None = None,
     ) -> None:
-        self._gram, self._noise, self._rows = gram, model.noise, len(model.shift)
-        self._spread = widened(model.widening, theta)
-        self._log_det = log_det + (len(gram) - 1) * math.log(self._spread)
+        self._model, self._noise, self._whole = model, model.noise, gram
+        self._held = np.zeros(len(model.held)) if held is None else held
+        self._gram = _given(gram, self._held) if len(self._held) else gram
+        self.spreads, columns = np.ones(len(self._gram) - 1), model.widening.columns
+        self.spreads[:columns] = spread = widened(model.widening, theta)
+        self._log_det = log_det + columns * math.log(spread)
         # The conditional that sigma2 would have, if the coefficients' prior were scaled by it.
         conjugate = self._cholesky(typical_sigma2).diagonal()
         self._shape, self._scale = model.noise_given(typical_sigma2)
@@ -32,15 +36,17 @@ class Marginal:
 
     def _cholesky(self, sigma2: float) -> np.ndarray:
         matrix = self._gram.copy()
-        np.einsum("ii->i", matrix)[:-1] += sigma2 / self._spread
+        np.einsum("ii->i", matrix)[:-1] += sigma2 / self.spreads
         return np.linalg.cholesky(matrix)
 
     def log_density(self, sigma2: float) -> float:
         """Of log sigma2, with its prior."""
-        pivots = self._cholesky(sigma2).diagonal()
-        power = (self._rows - len(pivots) + 1) / 2 + self._noise[0]
-        fit = (self._noise[1] + pivots[-1] ** 2 / 2) / sigma2
-        return -0.5 * self._log_det - np.log(pivots[:-1]).sum() - power * math.log(sigma2) - fit
+        model, pivots = self._model, self._cholesky(sigma2).diagonal()
+        shape, scale = (0, 0) if model.sigma_prior else self._noise
+        power = (model.count - len(pivots) + 1) / 2 + shape
+        fit = (scale + pivots[-1] ** 2 / 2) / sigma2
+        value = -0.5 * self._log_det - np.log(pivots[:-1]).sum() - power * math.log(sigma2) - fit
+        return value + model.log_sigma_prior(sigma2) if model.sigma_prior else value
 
     def draw_sigma2(self, rng: np.random.Generator) -> float:
         return self._scale / rng.standard_gamma(self._shape) if self._noise[0] else 1.0
@@ -52,7 +58,27 @@ class Marginal:
         return self.log_density(sigma2) - self._shape * math.log(ratio) + ratio
 
     def draw_coefficients(self, sigma2: float, rng: np.random.Generator) -> np.ndarray:
+        """All of b, with the held values as they are."""
         lower = self._cholesky(sigma2)
         centre = lower[-1, :-1] + math.sqrt(sigma2) * rng.standard_normal(len(lower) - 1)
-        root = lower[:-1, :-1]
-        return linalg.solve_triangular(root, centre, trans=1, lower=True, check_finite=False)
+        if len(root := lower[:-1, :-1]):
+            centre = linalg.solve_triangular(root, centre, trans=1, lower=True, check_finite=False)
+        return np.append(centre, self._held)
+
+    def held_likelihood(self, sigma2: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of the held values: its precision, and its slope at 0."""
+        first, gram = len(self.spreads), self._whole
+        rest = gram[first:, first:]
+        if first:
+            root = self._cholesky(sigma2)[:-1, :-1]
+            across = linalg.solve_triangular(root, gram[:first, first:], lower=True)
+            rest = rest - across.T @ across
+        return rest[:-1, :-1] / sigma2, rest[-1, :-1] / sigma2
+
+
+def _given(gram: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The Gram matrix without the held columns, once their part is taken from the response."""
+    first, signs = len(gram) - len(held) - 1, np.append(-held, 1)
+    reduced, last = gram[: first + 1, : first + 1].copy(), gram[:, first:] @ signs
+    reduced[-1] = reduced[:, -1] = np.append(last[:first], last[first:] @ signs)
+    return reduced

@@ -1,4 +1,4 @@
-"""Metropolis steps in theta given Gaussian responses, with all else but sigma2 integrated out."""
+"""Metropolis steps in theta given Gaussian responses, sigma2 and any held coefficients."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from covey.compiled.kernels import padded
 from covey.compiled.spike_slab import MOVES, propose_into
 from covey.compiled.surrogate import Surrogate, surrogate_steps
 from covey.gp.cholesky import DenseFactor, Factor, LowRankFactor, Predictor, Responses
+from covey.gp.held import STEPS_PER_VALUE
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.sketch import Sketch
@@ -16,6 +17,7 @@ from covey.models.mixture.state import Tuning
 
 # Acceptance counts have a row for each move, then these, of attempts and acceptances.
 CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
+_SIGMA2_STEPS = 6
 
 
 def is_often_refused(acceptance_counts: np.ndarray) -> bool:
@@ -32,18 +34,22 @@ def factorise(
     return DenseFactor(model, theta, responses)
 
 
-def marginal_of(model: MixtureModel, tuning: Tuning, factor: Factor) -> Marginal:
-    return Marginal(model, factor.theta, factor.gram(), factor.log_det, tuning.sigma2)
+def marginal_of(
+    model: MixtureModel, tuning: Tuning, factor: Factor, held: np.ndarray | None = None
+) -> Marginal:
+    return Marginal(model, factor.theta, factor.gram(), factor.log_det, tuning.sigma2, held)
 
 
 def surrogate_of(
     model: MixtureModel, knots: np.ndarray, responses: Responses, sigma2: float, held: float = 0.0
 ) -> Surrogate:
-    fixed = padded(np.vstack([model.design.T * responses.roots / sigma2**0.5, responses.scaled]))
+    """`responses` are less the part of any held coefficients. `held` is of lambda_id."""
+    design = model.design[:, : model.normal_width]
+    fixed = padded(np.vstack([design.T * responses.roots / sigma2**0.5, responses.scaled]))
     features = np.vstack([np.zeros((len(knots), fixed.shape[1])), fixed])
     arrays = padded(model.points.T), padded(responses.roots), knots.copy(), padded(knots.T)
     gram, starts, noise = fixed @ fixed.T, model.starts.copy(), model.noise_given(sigma2)
-    return Surrogate(*arrays, features, gram, starts, noise, len(model.shift), held, model.widening)
+    return Surrogate(*arrays, features, gram, starts, noise, model.count, held, model.widening)
 
 
 def skeleton_of(
@@ -54,7 +60,10 @@ def skeleton_of(
 
 
 class CollapsedMetropolis:
-    """At low rank lambda_id has cheap steps of its own, so the other moves hold it."""
+    """At low rank lambda_id has cheap steps of its own, so the other moves hold it.
+
+    They redraw sigma2 with theta, unless it `holds_sigma2`: a tight prior would refuse the redraws.
+    """
 
     def __init__(
         self,
@@ -62,10 +71,12 @@ class CollapsedMetropolis:
         tuning: Tuning,
         factor: Factor,
         sigma2: float,
+        held: np.ndarray,
         acceptance_counts: np.ndarray,
         check_stop: Callable[[], None],
     ) -> None:
         self.model, self.tuning, self.sigma2 = model, tuning, sigma2
+        self.held, self.holds_sigma2 = held, False
         self._counts, self._check_stop = acceptance_counts, check_stop
         self._skeleton: LowRankFactor | None = None
         self.take(factor)
@@ -75,7 +86,7 @@ class CollapsedMetropolis:
         return self.factor.theta
 
     def take(self, factor: Factor) -> None:
-        self.factor, self.marginal = factor, marginal_of(self.model, self.tuning, factor)
+        self.factor, self.marginal = factor, marginal_of(self.model, self.tuning, factor, self.held)
 
     def follow(self, theta: np.ndarray, responses: Responses) -> None:
         """Go to this theta and these responses, redoing no more than has changed."""
@@ -122,9 +133,22 @@ class CollapsedMetropolis:
 
     def step_sigma2(self, rng: np.random.Generator) -> None:
         """Redrawing alone could stick where a tight prior conflicts with the data."""
-        sigma2 = self.sigma2 * math.exp(rng.normal(0, 3 / len(self.model.shift) ** 0.5))
-        change = self.marginal.log_density(sigma2) - self.marginal.log_density(self.sigma2)
-        self.sigma2 = sigma2 if change > -rng.standard_exponential() else self.sigma2
+        sizes = [3 / self.model.count**0.5]
+        if self.model.sigma_prior:  # Against a bound, the posterior is narrower than either.
+            shares = np.exp(-7 * rng.random(_SIGMA2_STEPS) ** 3)
+            sizes = list(np.resize(self.model.sigma2_steps, _SIGMA2_STEPS) * shares)
+        value = self.marginal.log_density(self.sigma2)
+        for size in sizes:
+            new = self.marginal.log_density(sigma2 := self.sigma2 * math.exp(rng.normal(0, size)))
+            if new - value > -rng.standard_exponential():
+                self.sigma2, value = sigma2, new
+
+    def step_held(self, rng: np.random.Generator) -> None:
+        """Reversible steps for any held coefficients, with the others and h integrated out."""
+        if count := len(self.held):
+            likelihood = self.marginal.held_likelihood(self.sigma2)
+            self.held = self.model.held.walk(*likelihood, self.held, STEPS_PER_VALUE * count, rng)
+            self.take(self.factor)
 
     def _movable(self) -> tuple[np.ndarray, float]:
         """A copy of theta, with a 0 for a lambda_id that is held; and that, or 0."""
@@ -141,9 +165,12 @@ class CollapsedMetropolis:
                 factor = factor.with_variances(theta)
             else:
                 factor = factorise(self.model, self.tuning, theta, factor.responses)
-            marginal = marginal_of(self.model, self.tuning, factor)
-            sigma2 = marginal.draw_sigma2(rng)
-            log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
+            marginal, sigma2 = marginal_of(self.model, self.tuning, factor, self.held), self.sigma2
+            if self.holds_sigma2:
+                log_ratio += marginal.log_density(sigma2) - self.marginal.log_density(sigma2)
+            else:
+                sigma2 = marginal.draw_sigma2(rng)
+                log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
         except np.linalg.LinAlgError:
             log_ratio = math.nan
         accepted = log_ratio > -rng.standard_exponential()
@@ -153,8 +180,13 @@ class CollapsedMetropolis:
 
     def _knots_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
         model, tuning, values = self.model, self.tuning, np.zeros(2)
-        knots, responses = tuning.surrogate_knots, self.factor.responses
-        data = surrogate_of(model, knots, responses, tuning.sigma2, held)
+        knots, responses = tuning.surrogate_knots, model.less_held(self.factor.responses, self.held)
+        if self.holds_sigma2:
+            responses = Responses(responses.roots, responses.scaled / self.sigma2**0.5)
+            data = surrogate_of(model, knots, responses, self.sigma2, held)
+            data = data._replace(noise=np.zeros(2))
+        else:
+            data = surrogate_of(model, knots, responses, tuning.sigma2, held)
         surrogate_steps(
             data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts
         )
@@ -167,5 +199,6 @@ class CollapsedMetropolis:
         if skeleton.responses is not responses:
             skeleton = skeleton.with_response(responses)
         self._skeleton = skeleton.with_variances(np.append(skeleton.theta[:-1], held))
-        sketch = Sketch(self.model, self._skeleton, tuning.model_knots, tuning.sigma2)
+        given = self.held, self.sigma2 if self.holds_sigma2 else None
+        sketch = Sketch(self.model, self._skeleton, tuning.model_knots, tuning.sigma2, *given)
         return sketch.walk(theta, tuning.table, tuning.steps, rng, self._counts)

@@ -1,6 +1,7 @@
 """A mixture model in working units, as plain arrays that can be sent to another process."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ from covey.compiled.spike_slab import PriorTable, Widening
 from covey.families.augmentation import Augmentation
 from covey.families.base import Outcome
 from covey.gp.cholesky import Inputs, Responses
+from covey.gp.held import Held
+from covey.gp.stretching import Stretching
+from covey.priors.scale import ScalePrior
 
 
 @dataclass(frozen=True)
@@ -16,20 +20,23 @@ class Units:
     """What exposures and the outcome are divided by.
 
     If the coefficients' prior is to widen, `widening` has the exposures' variances in these units.
+    The `stated` coefficients, which the user gave priors of their own, are then left out of that.
     """
 
     exposures: np.ndarray
     outcome: float
     widening: np.ndarray
+    stated: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
 class MixtureModel(Inputs):
     """`order` gives the sorted rows' places in the data.
 
-    The coefficients are `prior_mean + basis @ b` for standard normal b, but for any `widening`. The
-    linear predictor is `shift + design @ b + h + u`. `noise` is sigma2's shape and scale, or zeros
-    if sigma2 is 1.
+    The coefficients are `prior_mean + basis @ b` for standard normal b, but for any `widening`, and
+    for any `held` values at its end. The linear predictor is `shift + design @ b + h + u`. `noise`
+    is sigma2's shape and scale, or zeros if sigma2 is 1. With a `sigma_prior`, which is in the
+    user's units, it only serves to propose.
     """
 
     outcome: Outcome
@@ -42,11 +49,57 @@ class MixtureModel(Inputs):
     basis: np.ndarray
     units: Units
     widening: Widening
+    held: Held
+    sigma_prior: ScalePrior | None
+    prior_only: bool
+
+    @functools.cached_property
+    def count(self) -> float:
+        """Of the rows, by their weights."""
+        return self.outcome.total()
+
+    @property
+    def normal_width(self) -> int:
+        return self.design.shape[1] - len(self.held)
 
     @property
     def latents(self) -> Augmentation | None:
         """None for an outcome that is Gaussian as it stands."""
         return self.outcome.family.augmentation
+
+    def coefficients(self, b: np.ndarray) -> np.ndarray:
+        values = self.prior_mean + self.basis @ b
+        return values.clip(*self.held.limits) if len(self.held) else values  # For rounding.
+
+    def less_held(self, responses: Responses, held: np.ndarray) -> Responses:
+        """Those that would be as likely with held values of 0."""
+        if not len(held):
+            return responses
+        part = self.design[:, self.normal_width :] @ held
+        return Responses(responses.roots, responses.scaled - responses.roots * part)
+
+    @functools.cached_property
+    def stretching(self) -> Stretching:
+        zero = self.standardised(np.zeros(len(self.basis)))
+        return Stretching.of(self.held, self.outcome, self.design, self.shift, zero)
+
+    def log_sigma_prior(self, sigma2: float) -> float:
+        """The density of log sigma2 under the `sigma_prior`."""
+        assert self.sigma_prior
+        sigma = math.sqrt(sigma2) * self.units.outcome
+        return float(self.sigma_prior.distribution.log_density(np.array(sigma))) + math.log(sigma)
+
+    def sigma2_quantile(self, level: float) -> float:
+        """Under the `sigma_prior`."""
+        assert self.sigma_prior
+        sigma = float(self.sigma_prior.quantile(np.array(level))) / self.units.outcome
+        return max(sigma, 1e-50) ** 2
+
+    @functools.cached_property
+    def sigma2_steps(self) -> tuple[float, float]:
+        """In log sigma2, a step that suits the likelihood; and one that suits the prior too."""
+        usual = 3 / self.count**0.5
+        return usual, min(usual, math.log(self.sigma2_quantile(0.84) / self.sigma2_quantile(0.16)))
 
     def standardised(self, coefficients: np.ndarray) -> np.ndarray:
         """b. Rounding picks the basis, so it is never saved, and nor is anything in its terms."""
@@ -59,15 +112,16 @@ class MixtureModel(Inputs):
     def noise_given(self, sigma2: float) -> np.ndarray:
         """The shape of sigma2's conditional near this value, and the prior's part of its scale."""
         fitted = self._column_squares / (self._column_squares + sigma2)
-        return self.noise + np.array([(len(self.shift) - fitted.sum()) / 2, 0])
+        return self.noise + np.array([max(self.count - fitted.sum(), 0) / 2, 0])
 
     @functools.cached_property
     def _column_squares(self) -> np.ndarray:
-        return np.square(self.design).sum(axis=0)
+        return self.outcome.weighted(np.square(self.design[:, : self.normal_width]).T).T.sum(axis=0)
 
     def responses(self, latent: np.ndarray) -> Responses:
         if not self.latents:
-            return Responses(np.ones(len(self.shift)), self.outcome.y - self.shift)
+            roots = np.sqrt(self.outcome.weighted(np.ones(len(self.shift))))
+            return Responses(roots, roots * (self.outcome.y - self.shift))
         roots, scaled = self.latents.responses(self.outcome, latent)
         return Responses(roots, scaled - roots * self.shift)
 

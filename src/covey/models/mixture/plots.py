@@ -106,8 +106,22 @@ def interactions(table: pd.DataFrame, label: str, are_ratios: bool, ax: Any) -> 
     return ax
 
 
+def _rug(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """All the values, or their percentiles if they are many."""
+    levels = np.linspace(0, 1, min(len(values), 101))
+    if weights is None or len(levels) == len(values):
+        return np.quantile(values, levels, method="nearest")
+    ends = np.cumsum(weights[order := np.argsort(values)])
+    return values[order[np.searchsorted(ends, levels * ends[-1])]]
+
+
 def curves(
-    observed: Observed, table: pd.DataFrame, label: str, are_ratios: bool, ax: Any
+    observed: Observed,
+    weights: np.ndarray | None,
+    table: pd.DataFrame,
+    label: str,
+    are_ratios: bool,
+    ax: Any,
 ) -> np.ndarray:
     parts = list(table.groupby("exposure", sort=False))
     axes = figures.panels(ax, len(parts), size=(2.7, 2.2))
@@ -121,7 +135,7 @@ def curves(
             _two_values(one, "x", values)
         else:
             figures.band(one, part["value"], part)
-            rug = np.quantile(values, np.linspace(0, 1, min(len(values), 101)), method="nearest")
+            rug = _rug(values, weights)
             one.plot(rug, 0 * rug, "|", color=INK, alpha=0.5, transform=one.get_xaxis_transform())
         one.set(xlabel=plain(name), ylim=np.exp(limits) if are_ratios else limits)
         if are_ratios:

@@ -9,7 +9,7 @@ from scipy import special
 
 from covey.compiled.spike_slab import SLABS, PriorTable
 from covey.errors import check_choice, check_number, listed, suggestion
-from covey.priors.scale import check_override
+from covey.priors.scale import ScalePrior, check_override
 
 _SLAB_DEFAULTS = {
     "invunif": {"r_a": 0.0, "r_b": 100.0},
@@ -20,7 +20,10 @@ _SLAB_DEFAULTS = {
 
 @dataclass(frozen=True)
 class MixturePrior:
-    """The settings of `prior_override`, or None for those that do not apply."""
+    """The settings of `prior_override`, or None for those that do not apply.
+
+    A `sigma` from `prior` takes the place of sigma2's shape and scale.
+    """
 
     r_prior: str
     lambda_mean: float
@@ -35,6 +38,7 @@ class MixturePrior:
     sigma2_scale: float | None = None
     inclusion_a: float | None = None
     inclusion_b: float | None = None
+    sigma: ScalePrior | None = None
 
     @property
     def slabs(self) -> np.ndarray:
@@ -138,7 +142,7 @@ def prior_table(
     )
 
 
-def slab_quantiles(table: PriorTable, level: float) -> np.ndarray:
+def slab_quantiles(table: PriorTable, level: np.ndarray | float) -> np.ndarray:
     first, second = table.slabs.T
     if SLABS[table.slab] == "gamma":
         return np.maximum(special.gammaincinv(first, level) / second, 1e-50)
@@ -157,4 +161,5 @@ def describe(prior: MixturePrior) -> list[str]:
         ("inclusion rate beta({:g}, {:g})", prior.inclusion_a, prior.inclusion_b),
     ]
     slab = f"r gamma, mean {a}, sd {b}" if prior.r_prior == "gamma" else uniform
-    return [slab, *(line.format(*settings) for line, *settings in lines if settings[0])]
+    stated = [prior.sigma.description] if prior.sigma else []
+    return [*stated, slab, *(line.format(*settings) for line, *settings in lines if settings[0])]

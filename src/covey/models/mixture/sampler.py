@@ -6,18 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import Collapsed
+from covey.fixed_effects.stated_prior import link_unit
 from covey.formula.design import Design
 from covey.gp.dense import check_dense_size
 from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
 from covey.models.mixture.chains import SAMPLING, Chains, Progress, reported_draws
 from covey.models.mixture.checkpoint import Checkpoint
-from covey.models.mixture.inputs import Mixture, check_inputs, exposure_matrix, model_of
+from covey.models.mixture.inputs import (
+    Mixture,
+    check_inputs,
+    exposure_matrix,
+    model_of,
+    variances_of,
+)
 from covey.models.mixture.metropolis import FAILURES
 from covey.models.mixture.model import Units
+from covey.models.mixture.prior_only import check_drawable
 from covey.models.mixture.running import run_chains
 from covey.pipeline import Sampler
 from covey.priors.coefficients import NormalPrior
+from covey.priors.scale import stated_prior
 from covey.priors.stated import StatedPriors
 from covey.runtime.workers import Workers
 from covey.sampling.settings import checked_seed
@@ -44,12 +54,14 @@ class MixtureSampler(Sampler):
     rank: int | str | None
     executor: Any
     checkpoint_path: Any
+    prior_only: bool
 
     def __post_init__(self) -> None:
         id, exposures = [self.mixture.id] if self.mixture.id else [], self.mixture.exposures
         self._names = [parameter.name for parameter in self.family.parameters]
         self._names += ["lambda", *["lambda_id"] * len(id), *(f"r[{name}]" for name in exposures)]
         self.reserved, self.extra_columns = ["iter", "chain", *self._names], exposures + id
+        self.prior_keys = [parameter.key for parameter in self.family.parameters]
         self._checkpoint: Checkpoint | None = None
 
     def check_size(self, design: Design) -> None:
@@ -72,23 +84,36 @@ class MixtureSampler(Sampler):
         self, design: Design, data: Collapsed, given: StatedPriors, workers: Workers
     ) -> NormalPrior:
         """A resumed run keeps the one that it began with. The units are set from all tables too."""
-        points, scales, spread = exposure_matrix(design.columns, self.mixture.exposures), None, 1.0
-        if self.mixture.standardize:
-            scales = points.std(axis=0)
-            outcome = data.original
-            spread = float(np.std(outcome.y - outcome.shift)) if self.family.is_linear else 1.0
-        scales = np.ones(points.shape[1]) if scales is None else scales
-        widens = given.is_default and self.family.augmentation
-        self._units = Units(scales, spread, (points / scales).var(axis=0) if widens else scales[:0])
+        asked, self._units = self.mixture, self._units_of(design, data.original, given)
+        for distribution in given.others.values():
+            sigma = stated_prior(self.family.parameters[0], distribution, link_unit(data.original))
+            own = replace(asked.mixture_prior, sigma2_shape=None, sigma2_scale=None, sigma=sigma)
+            self.mixture = replace(asked, mixture_prior=own)
+        if self.prior_only:
+            check_drawable(self.mixture.mixture_prior)
         prior = super().prior(design, data, given, workers)
         if self.checkpoint_path is None:
             return prior
         call = {"formula": design.formula.text, "family": repr(self.family), "rank": self.rank}
         call |= {"ess": self.settings.ess, "chains": self.settings.k, "seed": self.seed}
+        call |= {design.weighting.argument: design.weighting.column} if design.weighting else {}
+        call |= {"prior_only": True} if self.prior_only else {}
         self._checkpoint = Checkpoint(
-            self.checkpoint_path, design.columns, self.mixture, call, prior
+            self.checkpoint_path, design.columns, asked, call, given, prior
         )
         return self._checkpoint.prior
+
+    def _units_of(self, design: Design, outcome: Outcome, given: StatedPriors) -> Units:
+        points, weights = exposure_matrix(design.columns, self.mixture.exposures), outcome.weights
+        scales, spread, stated = np.ones(points.shape[1]), 1.0, np.zeros(0, dtype=np.int64)
+        if self.mixture.standardize:
+            scales = np.sqrt(variances_of(points, weights))
+            if self.family.is_linear:
+                spread = math.sqrt(variances_of(outcome.y - outcome.shift, weights))
+        if not (given.needs_default and self.family.augmentation):
+            return Units(scales, spread, scales[:0], stated)
+        stated = np.concatenate([stated, *(columns for _, columns in given.named.values())])
+        return Units(scales, spread, variances_of(points / scales, weights), stated)
 
     def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
         models = [model_of(table, self.mixture, self._units) for table in tables]
@@ -129,6 +154,7 @@ def _record(run: Chains, names: list[str], mixture: Mixture, workers: Workers) -
     draws = np.concatenate([reported_draws(run.model, run.draws), run.draws], axis=2)
     progress = replace(run.progress(), draws=np.zeros((0, 0, 0)))
     state = MixtureState(mixture, run.model.units, progress, error)
-    how = run.states[0].key[0], run.tuning.move, run.acceptance, state
+    move = "direct" if run.model.prior_only else run.tuning.move
+    how = run.states[0].key[0], move, run.acceptance, state
     notes = [singular] * bool(failures) + notes
     return Record(draws, len(draws), names, run.convergence(workers), *how, notes)

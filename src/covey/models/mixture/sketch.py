@@ -16,11 +16,21 @@ from covey.models.mixture.model import MixtureModel
 
 
 class Sketch:
-    """`skeleton` has the skeleton for its knots, and sets the responses and lambda_id."""
+    """`skeleton` has the skeleton for its knots, and sets the responses and lambda_id.
+
+    sigma2 is integrated out about a typical value, unless there is a `held_sigma2`.
+    """
 
     def __init__(
-        self, model: MixtureModel, skeleton: LowRankFactor, knots: np.ndarray, sigma2: float
+        self,
+        model: MixtureModel,
+        skeleton: LowRankFactor,
+        knots: np.ndarray,
+        sigma2: float,
+        held: np.ndarray | None = None,
+        held_sigma2: float | None = None,
     ) -> None:
+        self._held, self._held_sigma2 = held, held_sigma2
         self._model, self._knots, self._sigma2 = model, knots, sigma2
         self._points, whitening = skeleton.covariance.knots, skeleton.covariance.whitening
         own, across, self._fixed = skeleton.blocks()
@@ -31,7 +41,8 @@ class Sketch:
             values = KnotCovariance(self._knots, theta[:-2]).features(self._points)
             own, across = values @ self._own @ values.T, values @ self._across
             gram, log_det = eliminated(own, across, self._fixed, theta[-2])[2:]
-            return Marginal(self._model, theta, gram, log_det, self._sigma2).integrated
+            found = Marginal(self._model, theta, gram, log_det, self._sigma2, self._held)
+            return found.log_density(self._held_sigma2) if self._held_sigma2 else found.integrated
         except np.linalg.LinAlgError:
             return -math.inf
 

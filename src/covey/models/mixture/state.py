@@ -33,10 +33,14 @@ class Tuning:
 
 @dataclass(frozen=True)
 class State:
-    """`count` numbers the iterations. With `key` it seeds each, so a chain can stop anywhere."""
+    """`count` numbers the iterations. With `key` it seeds each, so a chain can stop anywhere.
+
+    `held` has the values of the coefficients whose priors are not normal, in those priors' scales.
+    """
 
     theta: np.ndarray
     sigma2: float
     latent: np.ndarray
     key: tuple[int, ...]
+    held: np.ndarray
     count: int = 0

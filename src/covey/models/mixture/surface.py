@@ -24,6 +24,11 @@ class Surface:
     knots: np.ndarray
     seed: int
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether h at many points takes a matrix of them all."""
+        return not len(self.knots)
+
     def parts(self, number: int) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
         """A draw's b, sigma2 and theta, and its latent values or its knots' coefficients."""
         sizes = self.model.design.shape[1], 1, self.model.points.shape[1] + 2

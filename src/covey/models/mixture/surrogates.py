@@ -42,9 +42,12 @@ def _sketch_cost(model: MixtureModel, rank: int, points: int) -> float:
 
 
 def iteration_cost(model: MixtureModel, tuning: Tuning) -> float:
+    if model.prior_only:
+        return _INTERPRETER_COST
     rank, knots = len(tuning.model_knots), len(tuning.surrogate_knots)
     exact = _exact_cost(model, rank) * (3 if model.latents else 1)
-    exact += 0 if model.outcome.trials is None else 3000 * model.outcome.trials.sum()
+    if model.latents and not (model.outcome.trials is None and model.outcome.weights is None):
+        exact += 3000 * model.outcome.total(model.outcome.trials)
     if tuning.move == "sketch":
         return 1.3 * exact + tuning.steps * _sketch_cost(model, rank, knots)
     if knots:

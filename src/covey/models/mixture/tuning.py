@@ -40,11 +40,15 @@ def first_state(model: MixtureModel, key: tuple[int, ...], share_in: float) -> S
         rates[members[int(rng.random() < share_in) :]] = 0
     variances = np.exp(rng.normal(0, 1, 2)) * [1, model.has_clusters]
     latent = model.draw_latent(0.0, rng)
-    return State(np.append(rates, variances), _first_sigma2(model), latent, key)
+    held = np.clip(0.0, model.held.quantiles[0], model.held.quantiles[-1])
+    return State(np.append(rates, variances), _first_sigma2(model), latent, key, held)
 
 
 def _first_sigma2(model: MixtureModel) -> float:
-    return 1.0 if model.latents else float(model.outcome.y.var())
+    sigma2 = 1.0 if model.latents else float(model.outcome.y.var())
+    if model.sigma_prior:
+        return min(max(sigma2, model.sigma2_quantile(1e-3)), model.sigma2_quantile(1 - 1e-3))
+    return sigma2
 
 
 def first_tuning(model: MixtureModel, rank: int | str | None) -> Tuning:
@@ -119,7 +123,7 @@ def _with_sites(
     responses = model.responses(first.latent)
     if len(sites.weights):
         responses = GaussianApproximation(model, sites, first.theta[-1], draws[0]).responses
-    return replace(tuning, sites=sites), responses
+    return replace(tuning, sites=sites), model.less_held(responses, first.held)
 
 
 def _row_weights(model: MixtureModel, tuning: Tuning, state: State) -> np.ndarray:
