@@ -4,6 +4,7 @@ A chain holds their values while it moves the kernel's parameters, and gives the
 own. A held value is its coefficient's distance from an anchor, in units of its prior's scale.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,9 +39,16 @@ class Held:
         add_log_priors(self.table, flat, found.reshape(flat.shape))
         return found
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        draw_priors(self.table, rng, values := np.empty((1, len(self))))
-        return values[0]
+    @functools.cached_property
+    def log_totals(self) -> np.ndarray:
+        """The constants that `log_densities` leave out, to be taken from them."""
+        shapes = np.where(self.table.shapes > 0, self.table.shapes, 1)
+        of_t = np.log(shapes) / 2 + special.betaln(0.5, shapes / 2)
+        return np.choose(self.table.kinds, [of_t, np.log(2), special.gammaln(shapes), 0.0])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        draw_priors(self.table, rng, values := np.empty((count, len(self))))
+        return values
 
     def inside(self, values: np.ndarray) -> np.ndarray:
         """Brought within any bounds, to start a chain from."""
@@ -61,7 +69,9 @@ class Held:
         not known, since a heavy tail may give way to the data, so each walk makes its own guess.
         """
         binds = rng.random(len(self)) < rng.choice([0, 0.5, 1])
-        guess = precision + np.diag(np.where(binds, 1, 1e-6) / self.table.widths**2)
+        own, of_priors = precision.diagonal(), self.table.widths**-2
+        loose = 1e-6 * np.where(own > 0, np.minimum(own, of_priors), of_priors)
+        guess = precision + np.diag(np.where(binds, of_priors, loose))
         scales = np.abs(guess.diagonal()) ** -0.5
         sizes, vectors = np.linalg.eigh(guess * scales * scales[:, None])
         directions = np.array(

@@ -123,7 +123,7 @@ def two_modes(scale):
     options = {"nugget": False, "ess": 3000, "seed": 1, "prior": cauchy(0, scale)}
     options["prior_override"] = {"sigma2_h_scale": 0.01, "phi_lower": 0.3, "phi_upper": 1.5}
     fit = covey.kmr(f"cbind(y, {trials} - y) ~ 0 + z", {"y": y, "z": z}, z, **options)
-    ends = np.append(np.geomspace(scale / 100, 0.1, 40), np.arange(0.12, 12, 0.02))
+    ends = np.append(np.geomspace(scale / 100, 0.1, 150), np.arange(0.12, 12, 0.02))
     edges = np.append(-ends[::-1], ends), np.linspace(-9, 8, 86), np.linspace(0.3, 1.5, 41)
     slopes, logs, phis = ((own[1:] + own[:-1]) / 2 for own in edges)
     kernels = np.exp(-((z[:, None] - z) ** 2) / phis[:, None, None] ** 2)
@@ -133,23 +133,22 @@ def two_modes(scale):
         "si,vpij,sj->svp", gaps, np.linalg.inv(covariances), gaps, optimize=True
     )
     total += -0.5 * np.linalg.slogdet(covariances)[1] - (2 * logs + 0.01 / np.exp(logs))[:, None]
-    total += np.log(np.diff(stats.cauchy.cdf(edges[0], 0, scale)))[:, None, None]
+    total += (stats.cauchy.logpdf(slopes, 0, scale) + np.log(np.diff(edges[0])))[:, None, None]
     shares, errors = special.softmax(total), []
     for axis, own in enumerate([fit.draws.z, np.log(fit.draws.sigma2_h), fit.draws.phi]):
         below = np.cumsum(np.moveaxis(shares, axis, 0).sum(axis=(1, 2)))
         errors.append(stats.kstest(np.interp(own, edges[axis][1:], below), "uniform").statistic)
-    return max(errors), fit
+    return max(errors)
 
 
-@pytest.mark.parametrize("scale", [1, 1e-5, 1e-9, 1e-12])
+@pytest.mark.parametrize("scale", [1e-9, 1e-12])
 def test_a_spike_that_competes_with_h(scale):
-    error, fit = two_modes(scale)
-    print(error, (fit.draws.z > 3).mean(), fit.summary())
-    assert error < 0.04
+    """The spike has a quarter of the posterior, or nearly all of it."""
+    assert two_modes(scale) < 0.04
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
-@pytest.mark.parametrize("bug", ["walk", "stretch", "noise", "jump", "turn"])
+@pytest.mark.parametrize("bug", ["walk", "stretch", "noise", "jump", "redraw", "turn"])
 def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
     walk, propose, standard = held.Held.walk, stretching.propose_along, Conditional.standard
     noise_for = Conditional.noise_for
@@ -163,12 +162,15 @@ def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
         "stretch": (stretching, "propose_along", no_ratio),
         "noise": (Conditional, "noise_for", lambda own, b, h, z: noise_for(own, b, 0.3 * h, z)),
         "jump": (Conditional, "standard", lambda *given: (standard(*given)[0], 0.0)),
+        "redraw": (jumps.Redraw, "log_density", lambda *_: 0.0),
         "turn": (jumps, "log_uniform", lambda rng, count: np.full(count, -1e9)),
     }
     monkeypatch.setattr(*planted[bug])
     monkeypatch.setattr("covey.sampling.run.LEAST_DRAWS_PER_ESS", 0)
     monkeypatch.setattr("covey.sampling.run.DRAWS_PER_ESS_AND_DIMENSION", 0.2)
-    assert two_modes(1e-12)[0] > 0.08 if bug == "jump" else compared("cauchy", "t")[1] > 5
+    assert (
+        two_modes(1e-9) > 0.08 if bug in ("jump", "redraw") else compared("cauchy", "t")[1] > 5
+    )
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
     planted = {
         "held": (marginal.Marginal, "held_likelihood", lambda own, s: likelihood(own, 4 * s)),
         "given": (marginal, "_given", lambda gram, held: given(gram, -held)),
-        "sigma": (model.MixtureModel, "log_sigma_prior", lambda own, s: sigma_prior(own, s / 100)),
+        "sigma": (model.MixtureModel, "log_sigma_prior", lambda own, s: sigma_prior(own, 9 * s)),
         "holding": (metropolis.CollapsedMetropolis, "_offer", tilted),
         "stretch": (stretching, "propose_along", no_ratio),
         "sites": (chain._Chain, "_move_under_sites", always_accepted),

@@ -9,6 +9,37 @@ from covey.models.kmr.conditional import Conditional
 from covey.sampling.target import log_uniform
 
 
+class Redraw:
+    """A proposal for the `chosen` held values, given the rest: from their priors or the sites."""
+
+    def __init__(self, conditional: Conditional, values: np.ndarray, chosen: np.ndarray) -> None:
+        self._held, self._chosen, self._values = conditional.model.held, chosen, values
+        precision, linear = conditional.held_likelihood()
+        linear = (linear - np.einsum("kij,kj->ki", precision, values * ~chosen))[:, chosen]
+        precision = precision[:, chosen][:, :, chosen]
+        # The likelihood may be flat in some direction, or by rounding a little worse.
+        floor = 1e-10 / conditional.model.spreads**2
+        own = np.einsum("kii->ki", precision)
+        own += floor[chosen] + 1e-10 * np.abs(own)
+        self._root = np.linalg.cholesky(precision).transpose(0, 2, 1)
+        self._means = np.linalg.solve(precision, linear[..., None])[..., 0]
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        values, count = self._values.copy(), len(self._values)
+        gaps = np.linalg.solve(self._root, rng.standard_normal((*self._means.shape, 1)))[..., 0]
+        of_priors, is_of_priors = self._held.draw(count, rng), rng.random((count, 1)) < 0.5
+        values[:, self._chosen] = np.where(
+            is_of_priors, of_priors[:, self._chosen], self._means + gaps
+        )
+        return values
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        of_priors = (self._held.log_densities(values) - self._held.log_totals)[:, self._chosen]
+        gaps = np.einsum("kij,kj->ki", self._root, values[:, self._chosen] - self._means)
+        of_sites = np.log(self._root.diagonal(axis1=1, axis2=2)) - (gaps**2 + np.log(2 * np.pi)) / 2
+        return np.logaddexp(of_priors.sum(axis=1), of_sites.sum(axis=1))
+
+
 def first_values(conditional: Conditional) -> np.ndarray:
     """The means under the stand-ins, within any bounds."""
     model, count = conditional.model, len(conditional.sites.strengths)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from covey.models.kmr.held import Redraw
 from covey.models.kmr.posterior import Hyper, KmrPosterior
 from covey.sampling.target import log_uniform
 
@@ -37,6 +38,31 @@ def jump(
     for kept, offered in zip((*at, values), (*new, new_values), strict=True):
         kept[taken] = offered[taken]
     return float(taken.mean())
+
+
+def jump_with_values(
+    target: KmrPosterior, at: Hyper, values: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Redraw some held values too, since h may compete with them for a trend."""
+    own, count = target.model.held_entries, len(target.model.held)
+    chosen = rng.random(count) < rng.choice([0, 0.5, 1])
+    chosen[rng.integers(count)] = True
+    new, new_noise, new_values = target.propose(len(values), rng), noise.copy(), values.copy()
+    log_ratio = target.log_node_weights(new.patches) - target.log_node_weights(at.patches)
+    log_ratio += target.log_proposal(at) - target.log_proposal(new)
+    for block in target.blocks(at):
+        back = Redraw(target.conditional(at, block), noise[block, own], chosen)
+        log_ratio[block] += back.log_density(noise[block, own])
+    for block in target.blocks(new):
+        conditional = target.conditional(new, block)
+        redraw = Redraw(conditional, noise[block, own], chosen)
+        new_noise[block, own] = redraw.draw(rng)
+        log_ratio[block] -= redraw.log_density(new_noise[block, own])
+        turn = turned(new_noise[block], target.width, conditional.spectrum.from_common)
+        new_values[block] = conditional.log_mass + conditional.draw(turn).correction
+    taken = log_ratio + new_values - values > log_uniform(rng, len(values))
+    for kept, offered in zip((*at, values, noise), (*new, new_values, new_noise), strict=True):
+        kept[taken] = offered[taken]
 
 
 def turned(noise: np.ndarray, width: int, turn: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

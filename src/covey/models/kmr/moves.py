@@ -8,7 +8,7 @@ import numpy as np
 
 from covey.models.kmr.conditional import Conditional, Draws
 from covey.models.kmr.held import first_values, step_held
-from covey.models.kmr.jumps import jump, move_under_prior, turned
+from covey.models.kmr.jumps import jump, jump_with_values, move_under_prior, turned
 from covey.models.kmr.posterior import Hyper, KmrPosterior
 from covey.runtime.workers import Workers, slices
 from covey.sampling.diagnostics import groups_of
@@ -90,6 +90,8 @@ class JumpAndHmc:
                 move_under_prior(target, at, values, noise, rng)
             for near in (False, True):
                 jump(target, at, values, noise, near, rng)
+            if len(target.model.held):
+                jump_with_values(target, at, values, noise, rng)
             leaps, accepted = min(math.ceil(rng.uniform(0.9, 1.6) / self.step), _MOST_LEAPS), 0
             for block in target.blocks(at):
                 conditional = target.conditional(at, block)

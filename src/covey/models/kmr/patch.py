@@ -16,7 +16,7 @@ from covey.gp.spectrum import Spectrum
 from covey.models.kmr.bands import Band
 from covey.models.kmr.conditional import Conditional, Sites
 from covey.models.kmr.model import Kmr
-from covey.models.kmr.tilting import raised
+from covey.models.kmr.tilting import checked_gains, raised
 from covey.runtime.workers import slices
 
 # sigma2_h is sought between the exponentials of these.
@@ -170,7 +170,10 @@ class Patch:
         sds, strengths = known.nugget_sds[same], known.strengths[same]
         pulls, rotated = known.pulls[same, :0], known.rotated[same]
         fixed = Sites(np.tile(tried, len(sets)), sds, strengths, pulls, rotated)
-        logs = Conditional(self._model, self.spectrum, fixed).log_mass.reshape(len(sets), -1)
+        conditional = Conditional(self._model, self.spectrum, fixed)
+        logs = conditional.log_mass.reshape(len(sets), -1)
+        if self._model.reference:  # Held priors may have a mode that their stand-ins hide.
+            logs = np.vstack([logs, logs + checked_gains(conditional).reshape(logs.shape)])
         inside = tried[(logs > logs.max(axis=1, keepdims=True) - _DEPTH - 3).any(axis=0)]
         low, high = LOG_VARIANCE_RANGE
         return max(inside[0] - 0.6, low), min(inside[-1] + 0.6, high)

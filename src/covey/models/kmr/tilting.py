@@ -11,6 +11,8 @@ from covey.models.kmr.conditional import Conditional
 _AROUND, _BETWEEN = np.linspace(-7, 7, 43), np.linspace(0, 1, 40)
 # In log density, how far below the stand-ins' own mode a raised bound must stay.
 _MARGIN = 2.0
+# Past this log sigma2_h, no hidden mode is looked for.
+_MOST_LOG_VARIANCE = 7.0
 
 
 class Tilted(NamedTuple):
@@ -59,14 +61,15 @@ def tilted(
 
 
 def checked_gains(conditional: Conditional) -> np.ndarray:
-    """Less what the sites overstate of the likelihood where the true priors would put the values."""
+    """Less a penalty, if the sites stray from the likelihood where the priors put the values."""
     model, own = conditional.model, conditional.model.held_entries
     found = tilted(model.held, *conditional.held_likelihood(), model.centres, model.spreads)
     noise = np.zeros((len(found.gains), len(model.basis) + len(conditional.spectrum.values)))
     before = conditional.draw_standard(noise).correction
     noise[:, own] = model.centres + model.spreads * found.means
     after = conditional.draw_standard(conditional.standard(noise)[0]).correction
-    return found.gains + np.minimum(after - before, 0)
+    is_plausible = conditional.sites.log_variances < _MOST_LOG_VARIANCE
+    return np.where(is_plausible, found.gains - 2 * np.abs(after - before), -np.inf)
 
 
 def raised(conditional: Conditional, bounds: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ def prior_draw(model: MixtureModel, rng: np.random.Generator) -> np.ndarray:
         sigma2 = model.noise[1] / rng.standard_gamma(model.noise[0])
     b = rng.standard_normal(model.normal_width)
     b[: model.widening.columns] *= widened(model.widening, theta) ** 0.5
-    b = np.append(b, model.held.draw(rng)) if len(model.held) else b
+    b = np.append(b, model.held.draw(1, rng)) if len(model.held) else b
     return np.concatenate([model.coefficients(b), [sigma2], theta])
 
 
