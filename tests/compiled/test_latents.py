@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from covey.compiled.latents import draw_polya_gamma, draw_utilities
+from covey.compiled.latents import _MOST_EXCESS, _excess, draw_polya_gamma, draw_utilities
 
 
 @pytest.mark.parametrize("eta", [0, 0.7, -3, 3.3, 12, 80])
@@ -23,6 +23,14 @@ def test_polya_gamma_draws_have_the_right_laplace_transform(eta, count):
             (np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + rate / 2))) ** count,
         )
         assert abs(values.mean() - exact) < 4 * values.std() / len(draws) ** 0.5
+
+
+def test_the_jumps_of_a_fraction_are_thinned_from_enough():
+    sizes, orders = np.geomspace(1e-3, 50, 400), np.arange(500)[:, None]
+    rates = np.exp(-0.5 * np.pi**2 * orders * (orders + 1) * sizes).sum(axis=0)
+    excess = np.array([*map(_excess, sizes)])
+    np.testing.assert_allclose(excess, np.sqrt(2 * np.pi * sizes) * rates - 1, rtol=1e-9)
+    assert 0 < (excess / sizes).min() < (excess / sizes).max() < _MOST_EXCESS
 
 
 @pytest.mark.parametrize("eta", [-40, -3, 0, 0.39, 0.41, 5])

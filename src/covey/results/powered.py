@@ -15,5 +15,7 @@ def left_out(log_parts: np.ndarray, log_densities: np.ndarray, efficiency: float
     elpd = below[:, 0] - above[:, 0]
     fitted = special.logsumexp(log_densities, axis=0) - np.log(len(log_densities))
     # A ratio that is nearly constant has no tail to judge.
-    shapes = np.where(np.ptp(log_parts - log_densities, axis=0) > 1, above[:, 2], -np.inf)
-    return np.column_stack([elpd, fitted - elpd, np.maximum(below[:, 2], shapes)])
+    varies = np.ptp([log_parts, log_parts - log_densities], axis=1) > 1
+    shapes = np.array([below[:, 2], above[:, 2]])
+    shapes = np.where(varies, shapes, np.minimum(shapes, 0)).max(axis=0)
+    return np.column_stack([elpd, fitted - elpd, shapes])

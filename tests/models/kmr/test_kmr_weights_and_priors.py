@@ -168,9 +168,7 @@ def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
     monkeypatch.setattr(*planted[bug])
     monkeypatch.setattr("covey.sampling.run.LEAST_DRAWS_PER_ESS", 0)
     monkeypatch.setattr("covey.sampling.run.DRAWS_PER_ESS_AND_DIMENSION", 0.2)
-    assert (
-        two_modes(1e-9) > 0.08 if bug in ("jump", "redraw") else compared("cauchy", "t")[1] > 5
-    )
+    assert two_modes(1e-9) > 0.08 if bug in ("jump", "redraw") else compared("cauchy", "t")[1] > 5
 
 
 @pytest.mark.parametrize(

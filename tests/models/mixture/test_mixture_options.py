@@ -54,6 +54,33 @@ def test_equal_survey_weights_change_nothing():
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
 
 
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_repeated_outcomes_that_h_passes_through_are_pointed_out(monkeypatch):
+    monkeypatch.setattr("covey.models.mixture.chains.DRAWS_PER_ESS", 2)
+    data = DATA.assign(w=4)
+    assert "share one outcome" in " ".join(
+        str(fitted(data=data, weights="w", prior_override={})).split()
+    )
+    smooth = fitted(data=data, weights="w", prior_override={"r_a": 10})
+    assert "share one outcome" not in " ".join(str(smooth).split())
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"), [("outcome ~ age", "gaussian"), ("case ~ age", "binomial")]
+)
+def test_a_row_of_next_to_no_weight_is_predicted_as_a_new_one(formula, family):
+    data = WEIGHTED.assign(v=np.where(DATA.index < 3, 1e-30, 1))
+    fit = fitted(formula, data, family, survey_weights="v", ess=400)
+    sigma2 = fit.draws.filter(["sigma2"]).to_numpy().T[..., None]
+    eta = fit.draws[["Intercept"]].to_numpy() + np.outer(fit.draws.age, DATA.age[:3]) + fit.h[:, :3]
+    densities = np.exp(fit.family.log_density(fit._outcome[:3], eta, *sigma2))
+    np.testing.assert_allclose(fit.loo().pointwise.elpd[:3], np.log(densities.mean(0)), atol=0.06)
+
+
+def test_a_tight_prior_on_sigma_does_not_hold_up_the_rest():
+    assert fitted(prior={"sigma": normal(1, 0.001)}, prior_override={}, ess=400).converged
+
+
 def test_sigmas_prior_is_in_the_outcomes_units():
     data = WEIGHTED.assign(outcome=1000 * DATA.outcome)
     fit = fitted(data=data, prior={"sigma": uniform(9000, 20_000)})

@@ -180,5 +180,5 @@ def warm_hmc_start(target: KmrPosterior, rng: np.random.Generator, workers: Work
         points, move = segment.draws[-1], replace(move, step=min(move.step * change, 1.6))
     if has_held:
         accepted = move_under_prior(target, *_state(target, points.copy()), rng)
-        move = replace(move, under_prior=accepted > _LEAST_UNDER_PRIOR)
+        move = replace(move, under_prior=accepted > _LEAST_UNDER_PRIOR, efficiency=0.55)
     return Start(move, points)

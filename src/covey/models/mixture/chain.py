@@ -21,6 +21,7 @@ _CHEAP_SWEEPS = 6
 _CLUSTER_STEPS = 3
 # Now and then a move skips the surrogate, which might shun a place that the posterior favours.
 _DIRECT_EVERY = 4
+_HOLDING_SHARE = 0.25
 
 
 def no_counts() -> np.ndarray:
@@ -47,7 +48,9 @@ class _Chain:
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The draw: the coefficients, sigma2, theta, and then what h can be rebuilt from."""
         metropolis, move = self.metropolis, self.tuning.move
-        metropolis.holds_sigma2 = bool(self.model.sigma_prior and rng.random() < 0.5)
+        if self.model.sigma_prior:  # Now and then even a weak one, which may bind elsewhere.
+            binds = self.model.prior_binds(self.tuning.sigma2)
+            metropolis.holds_sigma2 = binds or rng.random() < _HOLDING_SHARE
         if count == 0:  # Or else h would begin by making up for where the held values start.
             metropolis.step_held(rng)
         # Sites shun an h so rough that it acts as noise, which small studies cannot rule out.

@@ -550,12 +550,14 @@ class MixtureFit(RegressionFit[MixtureState]):
 
     def _remarks(self) -> list[str]:
         remarks, given, mixture = super()._remarks(), self._specification, self._mixture
-        if not self._outcome.has_counts or mixture.id or given.prior_only:
-            return remarks
         last, design = len(self._record.names), self._model.design
+        has_repeats = self.family.is_linear and design.units > design.rows
+        if given.prior_only or not (has_repeats or (self._outcome.has_counts and not mixture.id)):
+            return remarks
         rates = self._record.flat[:, last - len(mixture.exposures) : last]
         if overdispersion.is_like_noise(self._exposures, design.weights, rates, self.n_rows):
-            remarks.append(overdispersion.remark(given, mixture, self.n_imputations > 1))
+            of_counts = overdispersion.remark(given, mixture, self.n_imputations > 1)
+            remarks.append(overdispersion.OF_REPEATS if has_repeats else of_counts)
         return remarks
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:

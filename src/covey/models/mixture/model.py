@@ -101,6 +101,12 @@ class MixtureModel(Inputs):
         usual = 3 / self.count**0.5
         return usual, min(usual, math.log(self.sigma2_quantile(0.84) / self.sigma2_quantile(0.16)))
 
+    def prior_binds(self, sigma2: float) -> bool:
+        """Whether, near this value, a `sigma_prior` changes about as fast as the likelihood."""
+        ratio = math.exp(self.sigma2_steps[0] / 2)
+        low, middle, high = (self.log_sigma_prior(sigma2 * ratio**side) for side in (-1, 0, 1))
+        return not max(abs(low - middle), abs(high - middle)) < 1
+
     def standardised(self, coefficients: np.ndarray) -> np.ndarray:
         """b. Rounding picks the basis, so it is never saved, and nor is anything in its terms."""
         return self._inverse_basis @ (coefficients - self.prior_mean)

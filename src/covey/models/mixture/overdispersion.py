@@ -1,4 +1,4 @@
-"""The remark that a rough h may be overdispersed counts, with the call that would mend it."""
+"""Remarks on an h that acts as noise: for overdispersed counts, or for repeated outcomes."""
 
 import numpy as np
 
@@ -6,6 +6,12 @@ from covey.models.mixture.inputs import Mixture, variances_of
 from covey.storage.record import Specification
 
 _FEW_NEIGHBOURS = 5
+OF_REPEATS = (
+    "h differs from row to row as if by chance, and sigma2 may be far too small: the units of a "
+    "row share one outcome exactly, which a rough h can pass through. If the weights do not count "
+    "identical measurements, give them as survey_weights. Or keep h smooth, as with "
+    "prior_override={'r_a': 10}."
+)
 
 
 def is_like_noise(
