@@ -148,7 +148,7 @@ def _from_5(record: Header, arrays: Arrays) -> None:
                 "scale": prior["size"] - prior["lower"],
                 "autoscale": False,
             }
-    if record["model"] == "mixture":
+    if "mixture" in record["state"]:
         record["state"]["mixture"]["mixture_prior"]["sigma"] = None
         record["state"]["units"]["stated"] = _added(arrays, np.zeros(0, dtype=np.int64))
         _with_none_held(record["state"]["progress"], arrays)
