@@ -166,7 +166,7 @@ def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
     monkeypatch.setattr(*planted[bug])
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 2)
     kind = "logit" if bug in ("stretch", "sites") else "gaussian"
-    assert compared(kind, "cauchy", "t", "half")[1] > 5
+    assert compared(kind, "cauchy", "t", "tight" if bug == "holding" else "half")[1] > 5
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "logit"])
