@@ -1,5 +1,6 @@
 """Newton's search where the rows take extras, which move together with the coefficients."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from covey.fixed_effects.extras import Extras
 from covey.fixed_effects.laplace import Joint, Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import MOST_STEPS, STEP_LENGTHS, ModeSearch
+from covey.linalg.design_matrix import DesignMatrix
 from covey.runtime.workers import Workers
 
 # On an axis: the step of a difference, the longest of Newton's, and the widest sd.
@@ -17,7 +19,7 @@ _DIFFERENCE, _LONGEST_STEP, _WIDEST = 1e-4, 2.0, 4.0
 # In squared sds, the length of a step after which the mode is near enough.
 _CLOSE_ENOUGH = 0.1
 # How the coefficients' precision follows the extras is judged on this many rows.
-_SAMPLED_ROWS = 128
+_SAMPLED_ROWS = 64
 _OWN_LENGTHS = np.array([1, 4, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 1e-8])
 
 
@@ -51,10 +53,8 @@ class JointSearch(ModeSearch):
         """At each of `axes`, the rows' precision on the coefficients over what it is `at`."""
         if not self.extras.sets_precision:
             return np.zeros(len(axes))
-        count = len(self.model.matrix)
-        rows = np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(int)
-        outcome, values = self.model.outcome[rows], np.vstack([at.values, self.extras.values(axes)])
-        eta = self.model.matrix[rows].times(at.centre) + outcome.shift
+        (matrix, outcome), values = self._sample, np.vstack([at.values, self.extras.values(axes)])
+        eta = matrix.times(at.centre) + outcome.shift
         logs = np.log(outcome.derivatives(eta, *values.T[:, :, None])[1] + 1e-300).mean(axis=1)
         return logs[1:] - logs[0]
 
@@ -63,6 +63,12 @@ class JointSearch(ModeSearch):
         fits = self.likelihood.values(np.hstack([centres, self.extras.arguments(axes)]))
         log_prior = self.model.prior.log_density(centres) + self.extras.log_prior(axes, centres)
         return np.fmax(fits + log_prior, -np.inf), fits
+
+    @functools.cached_property
+    def _sample(self) -> tuple[DesignMatrix, Outcome]:
+        count = len(self.model.matrix)
+        rows = np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(int)
+        return self.model.matrix[rows], self.model.outcome[rows]
 
     def _with_first_extras(self, at: Laplace) -> Laplace:
         return self.with_axes(at, self.extras.start)

@@ -39,14 +39,18 @@ class ModeSearch:
         """The prior-penalised least-squares fit to a constant linear predictor, times `sign`."""
         qr, prior, outcome = self.model.qr, self.model.prior, self.model.original
         predictor = sign * outcome.family.constant_predictor(outcome)
-        width, unpenalised = len(prior.mean), predictor * qr.solve(qr.ones)
+        width, others = len(prior.mean), [predictor * qr.solve(qr.ones)]
+        if (
+            self.model.extras and not outcome.family.is_discrete
+        ):  # Least squares, on the link scale.
+            others.append(qr.solve(qr.response))
         if prior.is_default and sign == 1 and len(qr.pivots) == width:  # It is centred there.
             basis = linalg.lapack.dtrtri(qr.factor)[0]
-            return self.best_of(np.array([prior.mean, unpenalised]), basis)
+            return self.best_of(np.array([prior.mean, *others]), basis)
         wanted = np.concatenate([predictor * qr.ones, prior.root @ prior.mean])
         factor = stacked_factor(qr.factor, prior.root, wanted)[:width]
         basis = linalg.lapack.dtrtri(factor[:, :width])[0]
-        return self.best_of(np.array([basis @ factor[:, width], unpenalised]), basis)
+        return self.best_of(np.array([basis @ factor[:, width], *others]), basis)
 
     def best_of(
         self, centres: np.ndarray, basis: np.ndarray, from_the_data: bool = False

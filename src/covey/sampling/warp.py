@@ -53,5 +53,9 @@ class Warp:
 
 def piecewise_linear(standard: np.ndarray, at_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Its values and slopes. It is constant beyond the NODES."""
-    slopes = (np.diff(at_nodes) / _STEP)[np.searchsorted(NODES[1:-1], standard)]
-    return np.interp(standard, NODES, at_nodes), slopes * (np.abs(standard) < NODES[-1])
+    places = (np.fmin(np.fmax(standard, NODES[0]), NODES[-1]) - NODES[0]) / _STEP
+    below = np.minimum(places.astype(np.intp), len(NODES) - 2)
+    rises = np.diff(at_nodes).take(below)
+    return at_nodes.take(below) + rises * (places - below), rises / _STEP * (
+        np.abs(standard) < NODES[-1]
+    )

@@ -1,6 +1,7 @@
 """The posterior of a GLM whose rows take extra parameters, such as theta or the cuts."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from covey.sampling.warp import NODES, Warp, piecewise_linear
 
 # In sds, where the marginal of an axis is tabulated. One with a smaller sd is about normal.
 _PROFILE, _LEAST_SKEWED_SD = 2 * np.sinh(np.linspace(-3.4, 3.4, 32)), 0.05
+# A prior with under this share of the precision has no say in how the extras spread z.
+_WEAK = 0.03
 
 
 class Axes(NamedTuple):
@@ -81,6 +84,13 @@ class JointPosterior(Posterior):
         )
         self._axes = axes = Axes.of(search, laplace)
         self._drift = np.linalg.solve(laplace.basis, axes.drift.T).T
+        self._spread = laplace
+        if laplace.prior_precision.max() < _WEAK and np.abs(laplace.prior_slope).max() < 10 * _WEAK:
+            # One sd then serves for every z, which is several times quicker.
+            none, whole = np.zeros(1), np.ones(1)
+            self._spread = replace(
+                laplace, prior_precision=none, data_precision=whole, prior_slope=none
+            )
         self._log_ratios = np.zeros((0, len(NODES)))
         if self._extras.sets_precision:
             moved = np.tile(laplace.axes, (len(axes.root), len(NODES), 1))
@@ -89,6 +99,11 @@ class JointPosterior(Posterior):
             self._log_ratios = search.log_ratios(laplace, np.vstack([*moved])).reshape(
                 len(moved), -1
             )
+
+    def rigid(self) -> Self:
+        other = super().rigid()
+        other._spread = other.laplace
+        return other
 
     @property
     def directions(self) -> np.ndarray:
@@ -130,7 +145,7 @@ class JointPosterior(Posterior):
         in_z = slopes[:, :width] + self.prior_slope(found.z) + pulls @ self.laplace.basis
         last = on_axes * found.stretch + found.curvature / found.stretch + in_z @ self._drift.T
         if extras.sets_precision:
-            by_ratio = self.laplace.log_ratio_slope(found.ratio, points[:, :width], in_z)
+            by_ratio = self._spread.log_ratio_slope(found.ratio, points[:, :width], in_z)
             last += by_ratio[:, None] * found.ratio_slopes
         return fits + rest, np.hstack([in_z * found.sds, last @ self._axes.root])
 
@@ -148,7 +163,7 @@ class JointPosterior(Posterior):
             own, slopes[:, at] = piecewise_linear(standard[:, at], log_ratios)
             log_ratio += own
         ratio = np.exp(log_ratio if self._extras.sets_precision else log_ratio[:1])
-        means, sds = self.laplace.conditional(ratio)
+        means, sds = self._spread.conditional(ratio)
         z += means + sds * points[:, : self._width]
-        jacobian = np.log(stretch).sum(axis=1) + np.log(sds).sum(axis=1)
+        jacobian = np.log(stretch).sum(axis=1) + self._width * np.log(sds).mean(axis=1)
         return _Unpacked(z, axes, jacobian, sds, ratio, stretch, curvature, slopes)

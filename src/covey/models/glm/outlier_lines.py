@@ -9,7 +9,7 @@ from covey.runtime.workers import Workers
 from covey.sampling.moves.line_jumps import Lines
 
 # A row may have a mode of its own if it is so many scales out, and has this leverage.
-_FAR, _LEAST_LEVERAGE = 2.0, 0.015
+_FAR, _LEAST_LEVERAGE, _LEAST_SAY = 2.0, 0.015, 0.15
 # In log density, how far below the mode another is still worth jumping to.
 _DEPTH = 12.0
 # Under so many degrees of freedom, a row of about this leverage has a tail too long for HMC.
@@ -29,6 +29,11 @@ def outlier_lines(posterior: Posterior, model: Glm, workers: Workers) -> Lines |
     )
     gains = np.minimum(leverages[is_far], 1) * np.log1p(residuals[is_far] ** 2 / (nu * sigma2))
     far = np.flatnonzero(is_far)[np.argsort(-gains)[: 4 * width + 12]]
+    # Rows that pull the same way must together have some of the say that the others now have.
+    pulls = model.matrix[far].times(laplace.basis) * np.sign(residuals[far, None])
+    weights = leverages[is_far] / variances[is_far]
+    allies = model.matrix[is_far].times(laplace.basis @ pulls.T).T * np.sign(residuals[is_far])
+    far = far[np.square(allies.clip(0)) @ weights > _LEAST_SAY * variances[far]]
     tailed = np.flatnonzero((leverages > _HIGH_LEVERAGE * (1 + nu / 4)) & (nu < _LIGHT_TAILED))
     if not len(rows := np.append(far, tailed)):
         return None

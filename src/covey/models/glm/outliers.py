@@ -5,7 +5,7 @@ import numpy as np
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 
-_LEAST_ROWS, _ROWS_PER_COEFFICIENT = 256, 6
+_LEAST_ROWS, _ROWS_PER_COEFFICIENT = 200, 6
 # Starts are as many as this many multiplications a round allow.
 _WORK, _MOST_STARTS, _ROUNDS = 3e8, 32, 6
 _MOST_RIVALS = 4
@@ -17,37 +17,26 @@ def robust_starts(model: Glm, first: Laplace) -> list[tuple[np.ndarray, float]]:
     Each starts from a few rows, as in Rousseeuw and Van Driessen's (2006) trimmed squares, and is
     reweighted as for Cauchy errors.
     """
-    rng, (rows, width), weights = (
-        np.random.default_rng(0),
-        model.matrix.shape,
-        model.outcome.weights,
-    )
-    size, chosen = max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * width), np.arange(rows)
-    if weights is not None or rows > size:
-        size, ends = (
-            min(size, max(round(model.count), rows)),
-            np.cumsum(model.outcome.weighted(np.ones(rows))),
-        )
-        chosen = np.searchsorted(ends, (np.arange(size) + rng.random(size)) * (ends[-1] / size))
-    outcome, matrix, sigma = model.outcome[chosen], model.matrix[chosen], first.values[0] ** 0.5
+    rng, width, sigma = np.random.default_rng(0), model.matrix.width, first.values[0] ** 0.5
+    chosen = _sample(model, rng)
+    outcome, matrix, share = model.outcome[chosen], model.matrix[chosen], len(chosen) / model.count
     residuals = outcome.y - outcome.shift - matrix.times(first.centre)
-    count, share = (
-        int(min(_WORK / (len(chosen) * width**2), _MOST_STARTS)),
-        len(chosen) / model.count,
-    )
+    count = int(min(_WORK / (len(chosen) * width**2), _MOST_STARTS))
     loadings = matrix.times(first.basis) if count else np.zeros((len(chosen), 1))
     subsets, shifts = _subsets(residuals, loadings, outcome.y, rng)[:count], np.zeros((1, width))
     # The median of the rows that a fit cannot simply pass through.
     middle = min((len(chosen) + len(model.qr.pivots)) // 2, len(chosen) - 1)
     precisions, gaps = (subsets + 1e-6) / (sigma**2 + 1e-3 * residuals**2), residuals[None]
+    columns, diagonal = np.ascontiguousarray(loadings.T), np.arange(width)
     for _ in range(_ROUNDS + 1):
         if count:
-            weighted = precisions[:, None] * loadings.T
-            curvatures = weighted @ loadings + share * np.diag(first.prior_precision)
-            curvatures += 1e-12 * curvatures * np.eye(width)
-            slopes = weighted @ residuals + share * first.prior_slope
+            weighted = (precisions[:, None] * columns).reshape(-1, len(chosen))
+            curvatures = (weighted @ loadings).reshape(-1, width, width)
+            curvatures[:, diagonal, diagonal] *= 1 + 1e-12
+            curvatures[:, diagonal, diagonal] += share * first.prior_precision
+            slopes = precisions * residuals @ loadings + share * first.prior_slope
             shifts = np.linalg.solve(curvatures, slopes[:, :, None])[:, :, 0]
-            gaps = residuals - shifts @ loadings.T
+            gaps = residuals - shifts @ columns
         scales = np.maximum(np.partition(np.abs(gaps), middle)[:, [middle]], 1e-14 * sigma)
         precisions = 2 / (0.5 * scales**2 + gaps**2)
     fits, scales = np.log(precisions * scales).sum(axis=1), scales[:, 0]
@@ -60,6 +49,14 @@ def robust_starts(model: Glm, first: Laplace) -> list[tuple[np.ndarray, float]]:
         starts.append((first.coefficients(shifts[best]), float(scales[best])))
         is_left &= _are_unlike(gaps, scales, gaps[best], scales[best])
     return starts
+
+
+def _sample(model: Glm, rng: np.random.Generator) -> np.ndarray:
+    """Rows, each about as often as its weight warrants."""
+    (rows, width), outcome = model.matrix.shape, model.outcome
+    size = min(max(_LEAST_ROWS, _ROWS_PER_COEFFICIENT * width), max(round(model.count), rows))
+    ends = np.cumsum(outcome.weighted(np.ones(rows)))
+    return np.searchsorted(ends, (np.arange(size) + rng.random(size)) * (ends[-1] / size))
 
 
 def _subsets(
