@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import covey
+from covey import priors
 
 SAVED = Path(__file__).parent / "storage" / "saved"
 Z, SHORT = ["z1", "z2"], {"ess": 50, "seed": 1, "progress": False}
@@ -45,8 +46,13 @@ def imputed():
     return [data, data.assign(w=data.w.mask(data.index < 4, 0.3), z1=data.z1.shift(fill_value=0))]
 
 
-def glm(formula, data, family):
-    return covey.glm_cmcmc(formula, data, family, k=16, it=10, **SHORT)
+def glm(formula, data, family, **options):
+    return covey.glm_cmcmc(formula, data, family, k=16, it=10, **SHORT, **options)
+
+
+def graded():
+    data = table(32)
+    return data.assign(y=pd.qcut(data.y, 4, labels=["none", "mild", "bad", "worst"]))
 
 
 def kmr(left, data, **options):
@@ -58,6 +64,8 @@ def mixture(left, data, *family, **options):
 
 
 GROUPS = {"groups": {"metals": Z, "other": ["z3"]}, "id": "id", "rank": 6}
+HEAVY = {"w": priors.student_t(4, 0, 2, autoscale=True), "Intercept": priors.cauchy(0, 10)}
+CUTS = {"w": HEAVY["w"], "cut": priors.dirichlet([1, 2, 2, 1])}
 CASES = {
     "custom": lambda: covey.cmcmc(
         lambda x: -0.5 * (x**2).sum(axis=-1), [0.0, 0.0], k=16, it=20, **SHORT
@@ -65,6 +73,18 @@ CASES = {
     "glm": lambda: glm("events ~ scale(age) + grade + offset(log(t))", table(), "poisson"),
     "coded_glm": lambda: glm("y ~ ns(w, 3) + cut(age, 3) + site", table(48), "gaussian"),
     "imputed": lambda: glm("I(events + 1) ~ scale(w) + grade", imputed(), "gamma"),
+    "ordinal": lambda: glm("y ~ w + scale(age)", graded(), "ordinal", weights="id", prior=CUTS),
+    "survey_t": lambda: glm("y ~ w", table(), "student_t", survey_weights="t", prior=HEAVY),
+    "beta": lambda: glm(
+        "I((ill + 1) / 22) ~ w", table(), "beta", prior={"kappa": priors.gamma(2, 0.1)}
+    ),
+    "prior_only": lambda: glm(
+        "cbind(ill, 20 - ill) ~ w", table(), "beta_binomial", prior_only=True
+    ),
+    "weighted_kmr": lambda: kmr("case", table(14), weights="id", prior=HEAVY),
+    "weighted_mixture": lambda: mixture(
+        "y", table(), survey_weights="t", prior=HEAVY | {"sigma": priors.exponential(1)}
+    ),
     "kmr": lambda: kmr("case", table(10)),
     "kmr_nugget": lambda: kmr("cbind(ill, 20 - ill)", table(10)),
     "kmr_low_rank": lambda: kmr("cbind(ill, 20 - ill)", table(), rank=5),

@@ -141,10 +141,12 @@ def test_a_prior_alone_predicts_plots_saves_and_extends(tmp_path):
     [
         (
             {"prior": {"X": normal(0, 1)}},
-            "names 'X', which this model does not have. Did you mean 'x'? "
+            "names 'X', a key that this model does not have. Did you mean 'x'? "
             "Its keys are 'slopes', 'sigma', 'Intercept', 'x', 'g'",
         ),
         ({"prior": {"sigma2": normal(0, 1)}}, "Did you mean 'sigma'?"),
+        ({"prior": {"b": normal(0, 1)}}, "Did you mean 'slopes'?"),
+        ({"family": "student"}, "Covey calls the family 'student' 'student_t'"),
         ({"prior": {"theta": normal(0, 1)}}, "names 'theta'"),
         ({"prior": {"sd": exponential(1)}}, "names 'sd'"),
         (
@@ -156,7 +158,7 @@ def test_a_prior_alone_predicts_plots_saves_and_extends(tmp_path):
             {"prior": {"sigma": exponential(1)}, "prior_override": {"sigma_upper": 2}},
             "both give sigma a prior",
         ),
-        ({"prior": {"sigma": uniform(-2, -1)}}, "next to no mass"),
+        ({"prior": {"sigma": uniform(-2, -1)}}, "all but wholly below"),
         ({"prior": lkj(2)}, "lkj(2) is no prior for 'a slope'"),
         ({"prior": {"sigma": dirichlet(1)}}, "no prior for 'sigma'"),
         ({"prior": {"x": 1.0}}, "prior['x'] must be a distribution"),

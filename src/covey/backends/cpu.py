@@ -23,7 +23,7 @@ class CpuLikelihood(BatchedLikelihood):
 
     def __init__(self, design: DesignMatrix, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
-        self.cost = float(design.row_cost * len(design))
+        self.cost = float((design.row_cost + rows.likelihood.surcharge) * len(design))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool

@@ -18,7 +18,7 @@ class WideLikelihood(BatchedLikelihood):
 
     def __init__(self, design: np.ndarray, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
-        self.cost = float(design.size + 12 * len(design))
+        self.cost = float(design.size + (12 + rows.likelihood.surcharge) * len(design))
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool

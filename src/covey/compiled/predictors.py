@@ -30,10 +30,8 @@ def predictor_loop(kind: RowLikelihood, weighted: bool) -> Loop:
         for top in range(0, len(eta), TILE_ROWS):
             rows = min(TILE_ROWS, len(eta) - top)
             for lane in range(0, size, WIDTH):
-                tile, given = (
-                    (eta, top * size + lane, size),
-                    (extras, extra_slopes, extras.size + lane, size),
-                )
+                tile = (eta, top * size + lane, size)
+                given = (extras, extra_slopes, extras.size + lane, size)
                 total = tile_sum(
                     function, sign, True, weighted, count, indexed, response, top, rows, tile, given
                 )

@@ -30,6 +30,8 @@ class RowLikelihood:
     factor_sign: float = 0.0
     extras: int = 0
     is_indexed: bool = False
+    # In multiplications, about how much dearer it is than a logit's row.
+    surcharge: int = 0
 
     @property
     def name(self) -> str:

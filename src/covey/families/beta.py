@@ -79,7 +79,7 @@ def beta_normaliser(eta: Vector, unused: Vector, also_unused: Vector, log_kappa:
     return value, factor, fill(0.0), slope
 
 
-_ROW = RowLikelihood(beta_logit, 1.0, extras=1)
+_ROW = RowLikelihood(beta_logit, 1.0, extras=1, surcharge=80)
 
 
 class Beta(Family):
@@ -90,8 +90,9 @@ class Beta(Family):
         y = response.numbers(self.name)
         if not (valid := (y > 0) & (y < 1)).all():
             advice = (
-                f" {(~valid).sum():,} of {len(y):,} rows are so. For a proportion of counts, write "
-                "cbind(successes, failures) with family='binomial' or 'beta_binomial'."
+                f" {(~valid).sum():,} of {len(y):,} rows break that rule. For a proportion "
+                "of counts, write cbind(successes, failures) with family='binomial' or "
+                "'beta_binomial'."
             )
             if y.min() >= 0 and 1 < y.max() <= 100:
                 advice += " For a percentage, divide by 100."

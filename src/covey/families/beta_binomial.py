@@ -45,10 +45,8 @@ def beta_binomial(link: str = "logit") -> Family:
 @inlined
 def beta_binomial_logit(eta: Vector, successes: Vector, failures: Vector, log_kappa: Vector) -> Row:
     up, down, log_up, log_down = shares_and_logs(eta)
-    first, second = (
-        log_rising(log_kappa + log_up, successes),
-        log_rising(log_kappa + log_down, failures),
-    )
+    first = log_rising(log_kappa + log_up, successes)
+    second = log_rising(log_kappa + log_down, failures)
     return first[0] + second[0], fill(1.0), first[1] * down - second[1] * up, first[1] + second[1]
 
 
@@ -67,7 +65,7 @@ class BetaBinomial(Family):
         if not (outcome := successes_of(self, response, offset)).has_counts:
             raise ValueError(
                 f"The {self.name} family needs cbind(successes, failures), with more than one "
-                f"trial in some row, but {response.label} has not. Use family='binomial'."
+                f"trial in some row, but {response.label} has one at most. Use family='binomial'."
             )
         return outcome
 
@@ -75,7 +73,8 @@ class BetaBinomial(Family):
         return binomial(self.link).constant_predictor(outcome)
 
     def rows(self, outcome: Outcome) -> PackedRows:
-        each, trials = RowLikelihood(beta_binomial_logit, extras=1), outcome.trials_or_ones
+        each = RowLikelihood(beta_binomial_logit, extras=1, surcharge=150)
+        trials = outcome.trials_or_ones
         rows = PackedRows.of(each, outcome.shift, outcome.y, trials - outcome.y)
         return rows.normalised(
             replace(each, function=beta_binomial_normaliser), trials, outcome.weights

@@ -78,10 +78,8 @@ class NegativeBinomial(Family):
 
     def rows(self, outcome: Outcome) -> PackedRows:
         each = RowLikelihood(negative_binomial_log, extras=1)
-        rows, of_counts = (
-            PackedRows.of(each, outcome.shift, outcome.y),
-            negative_binomial_normaliser,
-        )
+        rows = PackedRows.of(each, outcome.shift, outcome.y)
+        of_counts = negative_binomial_normaliser
         return rows.normalised(replace(each, function=of_counts), outcome.y, outcome.weights)
 
     def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:

@@ -82,9 +82,10 @@ class Ordinal(Family):
             y = response.columns[0]
         else:
             raise ValueError(
-                f"The {self.name} family needs levels in a stated order, but {label} has the "
-                f"unordered {listed(levels)}, from {response.row_name(0)} on. Code them as "
-                "numbers, or use pandas.Categorical(values, categories=[...], ordered=True)."
+                f"The {self.name} family needs levels in a stated order, but {label} has "
+                f"{listed(levels)} in none; {response.row_name(0)} has "
+                f"{levels[int(response.columns[0][0])]!r}. Code them as numbers, or use "
+                "pandas.Categorical(values, categories=[...], ordered=True)."
             )
         if not self.levels and (len(levels) > MOST_LEVELS or np.ptp(y) == 0):
             raise ValueError(
@@ -119,10 +120,8 @@ class Ordinal(Family):
         )
 
     def derivatives(self, outcome: Outcome, eta: np.ndarray, *extras: Any) -> Pair:
-        rows, arguments = (
-            Ordinal.rows(self, replace(outcome, offset=eta)),
-            self.arguments(np.array([extras]))[0],
-        )
+        rows = Ordinal.rows(self, replace(outcome, offset=eta))
+        arguments = self.arguments(np.array([extras]))[0]
         steps = np.full(len(eta), 1e-4), 1e-4 * np.minimum(np.abs(arguments) + 1e-9, 1)
         slopes, curvatures = row_derivatives(rows, arguments, *steps)
         return slopes[:, 0], np.maximum(curvatures[:, 0, 0], 0)
@@ -176,7 +175,7 @@ def ordinal_logit_normaliser(
 
 
 class OrdinalLogit(Ordinal):
-    row = RowLikelihood(ordinal_logit, -1.0, extras=2, is_indexed=True)
+    row = RowLikelihood(ordinal_logit, -1.0, extras=2, is_indexed=True, surcharge=20)
 
     def rows(self, outcome: Outcome) -> PackedRows:
         rows, of_gaps = super().rows(outcome), RowLikelihood(ordinal_logit_normaliser, 0.0, 2, True)
@@ -222,7 +221,7 @@ def ordinal_probit(eta: Vector, place: Vector, sign: Vector, cut: Vector, gap: V
 
 
 class OrdinalProbit(Ordinal):
-    row = RowLikelihood(ordinal_probit, 1.0, extras=2, is_indexed=True)
+    row = RowLikelihood(ordinal_probit, 1.0, extras=2, is_indexed=True, surcharge=60)
 
     def log_cdf(self, x: np.ndarray) -> np.ndarray:
         return special.log_ndtr(x)

@@ -16,6 +16,8 @@ from covey.families.student_t import student_t
 
 _DISCRETE = binomial, beta_binomial, poisson, negative_binomial, ordinal
 FAMILIES = {make.__name__: make for make in (*_DISCRETE, gaussian, student_t, gamma, beta)}
+_IN_R = {"student": "student_t", "cumulative": "ordinal", "polr": "ordinal"}
+_IN_R |= dict.fromkeys(("negbinomial", "neg_binomial_2", "negativebinomial"), "negative_binomial")
 
 
 def as_family(family: Any) -> Family:
@@ -26,4 +28,6 @@ def as_family(family: Any) -> Family:
         return family()
     named = FAMILIES | {"bernoulli": binomial}
     name = family.lower() if isinstance(family, str) else family
+    if isinstance(name, str) and name in _IN_R:
+        raise ValueError(f"Covey calls the family {family!r} {_IN_R[name]!r}.")
     return named[check_choice("family", name, named)]()

@@ -121,10 +121,8 @@ class Cuts(Extras):
         in_level = standard / self._prior.level_sd - slopes.sum(axis=1)
         if self._further:
             slopes = self._further.values_and_gradients(np.hstack([eta, self.arguments(axes)]))[1]
-            on_axes, in_level = (
-                on_axes + self.pulled_back(axes, slopes[:, 1:]),
-                in_level + slopes[:, 0],
-            )
+            on_axes = on_axes + self.pulled_back(axes, slopes[:, 1:])
+            in_level = in_level + slopes[:, 0]
         return on_axes, np.outer(in_level, self._prior.level_row)
 
     def parameters(self, coefficients: np.ndarray, axes: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from covey.runtime.workers import Workers
 
 # On an axis: the step of a difference, the longest of Newton's, and the widest sd.
 _DIFFERENCE, _LONGEST_STEP, _WIDEST = 1e-4, 2.0, 4.0
-# In squared sds, the length of a step after which the mode is near enough.
+# In squared sds for each of up to ten parameters, a step after which the mode is near enough.
 _CLOSE_ENOUGH = 0.1
 # How the coefficients' precision follows the extras is judged on this many rows.
 _SAMPLED_ROWS = 64
@@ -95,7 +95,7 @@ class JointSearch(ModeSearch):
         moved = replace(
             self.with_axes(at, axes[best]), centre=centres[best], fit=fits[best], joint=joint
         )
-        return moved, not best or not square >= _CLOSE_ENOUGH
+        return moved, not best or not square >= _CLOSE_ENOUGH * min(len(in_z) + len(step), 10)
 
     def _used(self, at: Laplace) -> float:
         """How many coefficients the rows settle, rather than the prior."""

@@ -27,6 +27,10 @@ _ALIAS = re.compile(rf"{STRING}|\b(_v\d+_)")
 _ARITHMETIC = {"^": "**", "%%": "%", "%/%": "//"}
 _LOGIC = {"!": "not", "&&": "&", "||": "|", "%in%": "in"}
 _PYTHON_SYMBOLS = _ARITHMETIC | _LOGIC
+_FOR_BRMS = {
+    "weights": " Name the column in the argument weights= or survey_weights=.",
+    "trials": " Write the response as cbind(successes, trials - successes).",
+}
 _PYTHON_WORDS = ("True", "False", "None", "and", "or", "not", "in")
 
 
@@ -138,7 +142,11 @@ class Speller:
         if called:
             raise ValueError(
                 f"The formula calls {name!r}, which is not a function that Covey knows."
-                + (suggestion(name, NAMESPACE) or " Compute that column in the data first.")
+                + (
+                    _FOR_BRMS.get(name)
+                    or suggestion(name, NAMESPACE)
+                    or " Compute that column in the data first."
+                )
             )
         raise ValueError(
             f"The formula uses {name!r}, which is not a column of the data."

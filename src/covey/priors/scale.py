@@ -150,7 +150,9 @@ def stated_prior(
     distribution = given.in_units(unit)
     lower = max(parameter.least, distribution.bounds[0])
     if distribution.mass_above(lower) < 1e-12:
-        raise ValueError(f"{key} is over {lower:g}, where its prior {given} has next to no mass.")
+        raise ValueError(
+            f"{key} must be over {lower:g}, but its prior {given} is all but wholly below."
+        )
     description = f"{key} {given}" + f", cut off below {lower:g}" * (lower > distribution.bounds[0])
     if given.autoscale:
         description += f": a scale of {distribution.scale:.3g}"

@@ -17,6 +17,7 @@ _INTERCEPT, _SLOPES = "Intercept", "slopes"
 # that a search starts from where the data alone would put it.
 _VAGUE = 10.0
 _MOST_SCALES_SHOWN = 12
+_IN_R = {"b": [_SLOPES], "phi": ["kappa"], "shape": ["theta", "alpha"]}
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,6 @@ def _in_any_order(name: str) -> str:
 def _unknown(key: str, valid: Sequence[str], other_keys: Collection[str]) -> str:
     first = [name for name in valid if name == _SLOPES or name in other_keys]
     keys = listed(dict.fromkeys([*first, *valid]), 30)
-    return (
-        f"prior names {key!r}, which this model does not have.{suggestion(key, valid)} Its keys "
-        f"are {keys}."
-    )
+    meant = [name for name in _IN_R.get(key, [key.partition("[")[0]]) if name in first]
+    hint = f" Did you mean {meant[0]!r}?" if meant else suggestion(key, valid)
+    return f"prior names {key!r}, a key that this model does not have.{hint} Its keys are {keys}."

@@ -49,10 +49,8 @@ def _repeated(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, np.n
 
 
 def _distributions(ax: Any, outcome: Outcome, simulated: np.ndarray, label: str) -> None:
-    levels, weights = (
-        np.linspace(0, 1, min(len(outcome.y), 400)),
-        outcome.weighted(np.ones(len(outcome.y))),
-    )
+    levels = np.linspace(0, 1, min(len(outcome.y), 400))
+    weights = outcome.weighted(np.ones(len(outcome.y)))
 
     def quantiles(values: np.ndarray) -> np.ndarray:
         order = np.argsort(values)

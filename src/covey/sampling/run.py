@@ -74,8 +74,11 @@ class _Recorder:
     def advance_to(self, total: int, rng: np.random.Generator, workers: Workers) -> None:
         added = total - self.iterations
         earlier, length = self.draws, min(len(self.draws) + added, self.window or total)
-        self.draws = np.empty((length, *self.shape))
-        self._write(earlier, end=length - added)
+        if self.made and earlier.flags.owndata and length == len(earlier) + added:
+            earlier.resize((length, *self.shape), refcheck=False)  # A copy would double the memory.
+        else:
+            self.draws = np.empty((length, *self.shape))
+            self._write(earlier, end=length - added)
         del earlier
         for segment in self.move.advance(self.target, self.points, added, rng):
             steps, self.points = len(segment.draws), segment.draws[-1]

@@ -103,10 +103,8 @@ class Bent(Posterior):
         )
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (values, gradients), axes = (
-            self.inner.with_gradient(self.unbent(points)),
-            self._axes(points),
-        )
+        values, gradients = self.inner.with_gradient(self.unbent(points))
+        axes = self._axes(points)
         slopes = self._each("slope", axes)
         on_axes = gradients @ self._along.T * (self._scales * slopes) + self._each("turn", axes)
         gradients = np.hstack([on_axes * self._sds @ self._root, gradients @ self._rest.T])

@@ -77,11 +77,9 @@ class JointPosterior(Posterior):
 
     def __init__(self, search: JointSearch, laplace: Laplace) -> None:
         super().__init__(search.likelihood, laplace, search.model.prior)
-        self._width, self.dimension, self._extras = (
-            self.dimension,
-            search.model.dimension,
-            search.extras,
-        )
+        self._width = self.dimension
+        self.dimension = search.model.dimension
+        self._extras = search.extras
         self._axes = axes = Axes.of(search, laplace)
         self._drift = np.linalg.solve(laplace.basis, axes.drift.T).T
         self._spread = laplace

@@ -40,10 +40,8 @@ class JointLevelPosterior(LevelPosterior):
         joint = laplace.joint or Joint(np.array([[laplace.axis_sd]]), np.zeros((1, self._width)))
         self._root, self._drift = joint.root, self._unplaced(joint.root.T @ joint.drift)
         if model.scale:
-            self.likelihood, self._origin = (
-                _Scaled(self.likelihood, model.scale),
-                np.array([laplace.axis]),
-            )
+            self.likelihood = _Scaled(self.likelihood, model.scale)
+            self._origin = np.array([laplace.axis])
             self._growth = model.scale.prior.log_scale_slope(self._origin) * laplace.axis_sd
         elif isinstance(search, JointSearch):
             self._growth = -0.5 * search.log_ratios(laplace, laplace.axes + joint.root.T)
@@ -81,10 +79,8 @@ class JointLevelPosterior(LevelPosterior):
         return values, np.hstack([self._through_warp(gradients, slopes, curvatures), last])
 
     def _unpack(self, points: np.ndarray) -> _Unpacked:
-        (warped, slopes, curvatures), own = (
-            self._warp(points[:, : self._width]),
-            points[:, self._width :],
-        )
+        warped, slopes, curvatures = self._warp(points[:, : self._width])
+        own = points[:, self._width :]
         warped *= np.exp(logs := own @ self._growth)[:, None]
         warped += own @ self._drift
         jacobian = np.log(slopes).sum(axis=1) + self._width * logs

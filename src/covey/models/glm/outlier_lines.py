@@ -37,11 +37,9 @@ def outlier_lines(posterior: Posterior, model: Glm, workers: Workers) -> Lines |
     tailed = np.flatnonzero((leverages > _HIGH_LEVERAGE * (1 + nu / 4)) & (nu < _LIGHT_TAILED))
     if not len(rows := np.append(far, tailed)):
         return None
-    loadings, sds, targets = (
-        model.matrix[rows].times(laplace.basis),
-        variances[rows] ** 0.5,
-        residuals[rows],
-    )
+    loadings = model.matrix[rows].times(laplace.basis)
+    sds = variances[rows] ** 0.5
+    targets = residuals[rows]
     directions = _directions(posterior, model, outcome.derivatives(eta, sigma2, nu)[1], loadings)
     z = np.vstack([np.zeros(width), (directions * targets[:, None])[: len(far)]])
     heights = posterior.likelihood.values(np.hstack([z, np.tile(laplace.extras, (len(z), 1))]))

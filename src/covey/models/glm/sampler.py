@@ -92,11 +92,9 @@ class GlmSampler(Sampler):
             )
             workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
             run, family = sample(target, start, self.settings, rng, workers), table.outcome.family
-            names, state, notes = (
-                coefficient_names(table.design, family),
-                replace(state, backend=backend),
-                [],
-            )
+            names = coefficient_names(table.design, family)
+            state = replace(state, backend=backend)
+            notes = []
             if not table.prior_only:
                 state = replace(
                     state, overdispersion=overdispersion(table.design, model, target.laplace.centre)

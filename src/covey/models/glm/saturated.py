@@ -84,10 +84,8 @@ def _slopes_at(model: Glm, coefficients: np.ndarray, workers: Workers) -> np.nda
     """Each row's root mean square."""
 
     def of_block(rows: slice) -> np.ndarray:
-        outcome, eta = (
-            model.outcome[rows],
-            model.matrix[rows].times(coefficients[:_JUDGED_POINTS].T),
-        )
+        outcome = model.outcome[rows]
+        eta = model.matrix[rows].times(coefficients[:_JUDGED_POINTS].T)
         return np.sqrt(np.square(outcome.derivatives(eta.T + outcome.shift)[0]).mean(axis=0))
 
     return np.concatenate(list(workers.map(of_block, slices(len(model.matrix), 2**12))))

@@ -252,23 +252,29 @@ class Thinning:
 
 def may_pay(model: Glm) -> bool:
     """Whether a full pass costs enough for any rates to be worth finding."""
-    is_dear = model.matrix.row_cost * len(model.matrix) > 8 * _PROPOSAL_COST
-    return is_dear and model.outcome.family.may_thin
+    # Extras take longer to set up, and their looser bounds leave more rows to visit.
+    least = (20 if model.extras else 8) * _PROPOSAL_COST
+    return model.outcome.family.may_thin and _row_cost(model) * len(model.matrix) > least
+
+
+def _row_cost(model: Glm) -> int:
+    return model.matrix.row_cost + model.rows.likelihood.surcharge
 
 
 def cost_of(model: Glm, rates: Rates) -> float:
-    row_cost, matrix = model.matrix.row_cost, model.matrix
-    of_rows = rates.visits * (row_cost + _VISIT_COST) + len(rates.heavy) * row_cost
+    row_cost, matrix = _row_cost(model), model.matrix
+    of_rows = (
+        rates.visits * (row_cost + _VISIT_COST * (1 + model.rows.likelihood.extras) ** 2)
+        + len(rates.heavy) * row_cost
+    )
     return of_rows + 2 * matrix.width**2 + _PROPOSAL_COST
 
 
 def rates_for(posterior: Warped, expansion: Expansion, workers: Workers) -> Rates:
     """For all but a few proposals, each of which takes a full pass."""
-    width, scale, mode = (
-        expansion.model.matrix.width,
-        expansion.laplace.scale,
-        expansion.laplace.extras,
-    )
+    width = expansion.model.matrix.width
+    scale = expansion.laplace.scale
+    mode = expansion.laplace.extras
     standard = np.random.default_rng(0).standard_normal((256, posterior.dimension))
     z, precisions, _ = posterior.parts(standard)
     lengths = np.sort(np.linalg.norm(z[:, :width], axis=1))

@@ -113,10 +113,8 @@ class WithLineJumps(Composite):
         self, target: Any, points: np.ndarray, rng: np.random.Generator, most_steps: int
     ) -> Jumped:
         steps = [step for step in self.jumps for _ in range(min(step.steps, most_steps))]
-        values, (z, sds) = (
-            nan_as_impossible(target.log_density(points)),
-            target.straightened(points),
-        )
+        values = nan_as_impossible(target.log_density(points))
+        z, sds = target.straightened(points)
         for step in steps:
             (shifts, ratio), proposed = step.proposed(z, rng), points.copy()
             proposed[:, : z.shape[1]] += shifts / sds
