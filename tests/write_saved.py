@@ -140,7 +140,8 @@ def write_fit(name):
     """The kernel machines have no `it`, so a lower cap on their effort keeps the files small."""
     with contextlib.ExitStack() as caps:
         if "kmr" in name:
-            caps.enter_context(mock.patch("covey.sampling.run.MOST_STORED_VALUES", 4000))
+            most = 16_000 if name == "weighted_kmr" else 4000  # Its move has more chains.
+            caps.enter_context(mock.patch("covey.sampling.run.MOST_STORED_VALUES", most))
         if "mixture" in name:
             caps.enter_context(mock.patch("covey.models.mixture.chains.DRAWS_PER_ESS", 1))
         (fit := CASES[name]()).save(SAVED / "draft")

@@ -3,6 +3,7 @@
 They only guide the search and the coordinates. What is sampled always has the true prior.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from covey.priors.coefficients import NormalPrior
 
 _STANDARD = np.linspace(-5, 5, 41)[:, None]
 _LEVELS = 1 / (1 + np.exp(-np.linspace(-5, 5, 21)))[:, None]
-_MOST_ROUNDS, _DAMPING = 30, 0.8
+_MOST_MATCHINGS, _MOST_ROUNDS, _DAMPING = 5, 30, 0.8
 # In its own sds, about the furthest off that a stand-in is. Or its peak could pass for a mode.
 _MOST_STRAIN = 4.0
 # A stand-in is left as it is if a better one would move the posterior by under this many sds.
@@ -63,7 +64,18 @@ def margins_of(prior: NormalPrior, laplace: Laplace) -> Margins:
     return Margins.of(prior, means, np.square(loadings).sum(axis=1))
 
 
-def matched(prior: NormalPrior, laplace: Laplace) -> NormalPrior:
+def with_matched_stand_ins(
+    prior: NormalPrior, mode: Laplace, mode_under: Callable[[NormalPrior, Laplace], Laplace]
+) -> tuple[NormalPrior, Laplace]:
+    """Matches them and finds the mode in turn. `mode_under` also gets the last one."""
+    for _ in range(_MOST_MATCHINGS * bool(prior.shaped)):
+        if (better := _matched(prior, mode)) is prior:
+            break
+        prior, mode = better, mode_under(better, mode)
+    return prior, mode
+
+
+def _matched(prior: NormalPrior, laplace: Laplace) -> NormalPrior:
     """Under the normal approximation to the data; or the same prior, if it serves."""
     means, loadings = loadings_of(prior, laplace)
     variances, covariance = np.square(loadings).sum(axis=1), None

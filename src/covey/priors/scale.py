@@ -55,7 +55,7 @@ class ScalePrior:
     distribution: Distribution
     description: str
     lower: float = 0.0
-    power: float = 1
+    power: float = 1.0
     start: float | None = None
     is_default: bool = False
 
@@ -157,7 +157,7 @@ def stated_prior(
     if given.autoscale:
         description += f": a scale of {distribution.scale:.3g}"
     return ScalePrior(
-        distribution, description, lower, 1 if is_on_scale else parameter.power, start
+        distribution, description, lower, 1.0 if is_on_scale else float(parameter.power), start
     )
 
 
@@ -168,7 +168,7 @@ def _default(parameter: Parameter, mean: float, start: float | None = None) -> S
     if parameter.default:
         text = f"{distribution}, cut off below {parameter.least:g}"
     description = f"{parameter.scale} {text} (default)"
-    return ScalePrior(distribution, description, parameter.least, 1, start, is_default=True)
+    return ScalePrior(distribution, description, parameter.least, 1.0, start, is_default=True)
 
 
 def _read(parameter: Parameter, override: Any, default_mean: float) -> ScalePrior:
@@ -197,7 +197,7 @@ def _read(parameter: Parameter, override: Any, default_mean: float) -> ScalePrio
         return _default(parameter, default_mean, start)
     upper = numbers[upper_key]
     if shape == "uniform":
-        lower, power = numbers.get(other_key, 0.0), 2 if quantity == "sigma2" else 1
+        lower, power = numbers.get(other_key, 0.0), 2.0 if quantity == "sigma2" else 1.0
         if not 0 <= lower < upper:
             raise ValueError(
                 f"The bounds must have 0 <= {other_key} < {upper_key}, not {lower:g} and {upper:g}."

@@ -6,7 +6,7 @@ from by_quantiles import cells, worst_quantile
 from scipy import stats
 
 import covey
-from covey.models.glm import planning, rivals
+from covey.models.glm import jumping, rivals
 from covey.priors import exponential, normal, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
@@ -38,7 +38,7 @@ def test_outliers_of_high_leverage(rows, seed):
 def test_a_search_that_stops_at_its_first_mode_is_caught(monkeypatch):
     assert 0.02 < two_lines_error(3, 3)[1] < 0.98
     monkeypatch.setattr(rivals, "robust_starts", lambda *_: [])
-    monkeypatch.setattr(planning, "outlier_lines", lambda *_: None)
+    monkeypatch.setattr(jumping, "outlier_lines", lambda *_: None)
     assert two_lines_error(3, 3)[0] > 4
 
 
@@ -76,7 +76,7 @@ def test_each_rare_level_has_its_own_modes_and_tails():
 def test_those_are_missed_without_jumps(monkeypatch):
     monkeypatch.setattr("covey.sampling.run.LEAST_DRAWS_PER_ESS", 5)
     monkeypatch.setattr("covey.sampling.run.DRAWS_PER_ESS_AND_DIMENSION", 1)
-    monkeypatch.setattr(planning, "outlier_lines", lambda *_: None)
+    monkeypatch.setattr(jumping, "outlier_lines", lambda *_: None)
     assert max(rare_levels_errors().values()) > 4
 
 

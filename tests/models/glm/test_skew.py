@@ -18,7 +18,7 @@ from scipy import special, stats
 from truth import Truth, assert_matches, worst_error
 
 import covey
-from covey.models.glm import planning
+from covey.models.glm import jumping, planning
 from covey.sampling.grid import Grid
 from covey.sampling.warp import Warp
 
@@ -71,7 +71,7 @@ def test_a_level_with_no_events_against_quadrature(monkeypatch):
 @pytest.fixture
 def always_warped(monkeypatch):
     """Left alone, a t's rare levels would get jumps, and an ordinal probit's are near normal."""
-    monkeypatch.setattr(planning, "outlier_lines", lambda *_: None)
+    monkeypatch.setattr(jumping, "outlier_lines", lambda *_: None)
     monkeypatch.setattr(planning, "_NEAR_NORMAL", np.inf)
 
 
@@ -85,11 +85,11 @@ def test_the_gradient_the_inverse_and_the_jacobian(family, always_warped):
     np.testing.assert_allclose(posterior.points_of(posterior.parameters(points)), points, atol=1e-7)
 
     def unwarped(at):
-        return posterior._inner.points_of(posterior.parameters(at))
+        return posterior.inner.points_of(posterior.parameters(at))
 
     steps = 1e-5 * np.eye(posterior.dimension)
     volumes = [np.linalg.slogdet(unwarped(at + steps) - unwarped(at - steps))[1] for at in points]
-    gaps = posterior.log_density(points) - posterior._inner.log_density(unwarped(points))
+    gaps = posterior.log_density(points) - posterior.inner.log_density(unwarped(points))
     assert np.ptp(gaps - volumes) < 1e-4
 
 

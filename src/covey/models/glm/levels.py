@@ -21,7 +21,9 @@ _ROUNDING = 1e-13
 def widest_factor(model: Glm) -> int | None:
     """Its entry among the codes, if it has most of the columns, and too many to thin the rows."""
     matrix, (rows, width) = model.matrix, model.matrix.shape
-    if matrix.is_dense or width < _LEAST_LEVELS or width**3 < 2 * rows**1.5:
+    if model.outcome.family.has_plateau or matrix.is_dense:
+        return None
+    if width < _LEAST_LEVELS or width**3 < 2 * rows**1.5:
         return None
     spans = matrix.codes.max(axis=0) - matrix.codes.min(axis=0) + 1
     return int(spans.argmax()) if 0.7 * width < spans.max() < width else None

@@ -11,25 +11,23 @@ from covey.fixed_effects.joint_newton import JointSearch, search_for
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
-from covey.fixed_effects.stand_ins import matched
-from covey.models.glm.bent import Bent, WithUnbentJumps, worth_bending
+from covey.fixed_effects.stand_ins import with_matched_stand_ins
 from covey.models.glm.expansion import Expansion
 from covey.models.glm.joint_levels import JointLevelPosterior
+from covey.models.glm.jumping import Jumps
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
 from covey.models.glm.modes import find_modes
-from covey.models.glm.outlier_lines import outlier_lines
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.prior_lines import Awkward, awkward_priors
 from covey.models.glm.rivals import joint_posterior
 from covey.models.glm.saturated import screened_start
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
+from covey.priors.coefficients import NormalPrior
 from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
 from covey.sampling.moves.independence import Independence
-from covey.sampling.moves.line_jumps import Cone, Lines, WithLineJumps
 from covey.sampling.pilot import Pilot
 from covey.sampling.run import Start
 from covey.sampling.settings import Settings
@@ -38,7 +36,6 @@ from covey.sampling.warmup import WarmUp
 MOVES = ("auto", "direct", "thinning", "independence", "hmc", "random_walk")
 # Past this efficiency of a proposal at the mode, a better one would not repay its making.
 _NEAR_NORMAL = 0.85
-_MOST_MATCHINGS, _JUMPS_BURN_IN = 5, 12
 
 
 def check_move(move: str, family: Family) -> None:
@@ -66,32 +63,31 @@ def plan(
     workers: Workers,
     mode: Laplace | None = None,
 ) -> tuple[Posterior, Start]:
-    particles = settings.particles(model.dimension, move)
+    particles, family = settings.particles(model.dimension, move), model.outcome.family
+    planner = _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
+    if family.is_linear:
+        return planner.linear()
 
-    def planner() -> _Planner:
-        return _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
+    def mode_under(prior: NormalPrior, last: Laplace) -> Laplace:
+        return search_for(model.with_prior(prior), likelihood, workers).mode(last)
 
-    if model.outcome.family.is_linear:
-        return planner().linear()
-    search = search_for(model, likelihood, workers)
-    mode = mode or search.first_mode()
-    for _ in range(_MOST_MATCHINGS * bool(model.prior.shaped)):
-        if (prior := matched(model.prior, mode)) is model.prior:
-            break
-        search = search_for(model := model.with_prior(prior), likelihood, workers)
-        mode = search.mode(mode)
+    first = mode or search_for(model, likelihood, workers).first_mode()
+    prior, mode = with_matched_stand_ins(model.prior, first, mode_under)
+    search = search_for(
+        model if prior is model.prior else model.with_prior(prior), likelihood, workers
+    )
     # Other modes are sought first, unless none could be: that takes several decompositions.
-    family = model.outcome.family
-    is_plain = not (model.prior.shaped or family.resists_outliers or family.has_plateau)
-    has_one_mode = is_plain and (model.prior.is_default or not model.scale_priors)
-    if has_one_mode and (found := planner().by_levels(search, mode)):
+    is_plain = not (prior.shaped or family.resists_outliers or family.has_plateau)
+    has_one_mode = is_plain and (prior.is_default or not model.scale_priors)
+    if has_one_mode and (found := planner.by_levels(search, mode)):
         return found
     posterior, modes = _with_modes(search, mode)
-    if not (has_one_mode or modes) and (
-        found := planner().by_levels(search, posterior.laplace, posterior)
+    jumps = Jumps.of(posterior, model, workers)
+    if not (has_one_mode or modes or jumps) and (
+        found := planner.by_levels(search, posterior.laplace)
     ):
         return found
-    return planner().around(posterior, modes)
+    return planner.around(posterior, modes, jumps)
 
 
 def _with_modes(search: ModeSearch, mode: Laplace) -> tuple[Posterior, list[LocationScale]]:
@@ -117,42 +113,42 @@ class _Planner:
         model = self.model
         if self.move == "direct" and model.prior.shaped:
             raise ValueError("move='direct' needs normal priors on the coefficients.")
-        laplace = (linear := LinearPosterior.of(model)).laplace()
-        for _ in range(_MOST_MATCHINGS * bool(model.prior.shaped)):
-            if (prior := matched(model.prior, laplace)) is model.prior:
-                break
-            laplace = (linear := LinearPosterior.of(model := model.with_prior(prior))).laplace()
-        posterior = ScaledPosterior(self.likelihood, laplace, model)
+        fits = [LinearPosterior.of(model)]
+
+        def mode_under(prior: NormalPrior, last: Laplace) -> Laplace:
+            fits[0] = LinearPosterior.of(model.with_prior(prior))
+            return fits[0].laplace()
+
+        laplace, linear = (
+            with_matched_stand_ins(model.prior, fits[0].laplace(), mode_under)[1],
+            fits[0],
+        )
+        posterior = ScaledPosterior(self.likelihood, laplace, linear.model)
         if self.move in ("auto", "direct") and not model.prior.shaped:
             points = np.zeros((self.particles, posterior.dimension))
             return posterior, Start(Direct(linear.draw_points), points)
-        return self.around(posterior, linear.modes() if len(linear.grid.valleys()) else [])
+        modes = linear.modes() if len(linear.grid.valleys()) else []
+        return self.around(posterior, modes, Jumps.of(posterior, model, self.workers))
 
-    def by_levels(
-        self, search: ModeSearch, mode: Laplace, general: Posterior | None = None
-    ) -> tuple[Posterior, Start] | None:
-        """Not if the posterior in `general` coordinates is found to need jumps."""
+    def by_levels(self, search: ModeSearch, mode: Laplace) -> tuple[Posterior, Start] | None:
         model, entry = self.model, widest_factor(self.model)
-        if (
-            entry is None
-            or self.move not in ("auto", "independence")
-            or model.outcome.family.has_plateau
-        ):
+        if entry is None or self.move not in ("auto", "independence"):
             return None
         if mode.sums and not model.prior.is_default:  # To judge whether it overrules the data.
             mode = search.diagonalised(mode)
-        if general and self._jumps(general)[1]:
-            return None
         kind = JointLevelPosterior if model.scale or model.extras else LevelPosterior
         posterior = kind(search, mode, entry)
         start = self._if_promising(posterior, posterior.doubtful_directions, 0.0)
         return (posterior, start) if start else None
 
-    def around(self, posterior: Posterior, modes: list[LocationScale]) -> tuple[Posterior, Start]:
+    def around(
+        self, posterior: Posterior, modes: list[LocationScale], jumps: Jumps | None
+    ) -> tuple[Posterior, Start]:
         """About the posterior's one mode, or all of several."""
         model, move, standard = self.model, self.move, LocationScale.standard(posterior.dimension)
-        if found := self._with_jumps(posterior, modes):
-            return found
+        if jumps:
+            posterior = posterior if modes else jumps.coordinates(posterior, model, self.workers)
+            return posterior, jumps.start(self._warm_up(posterior), modes, move)
         if modes:
             full_pass = "auto" if move == "thinning" else move
             return posterior, self._warm_up(posterior).multimodal(modes, full_pass)
@@ -178,47 +174,10 @@ class _Planner:
         def warm_up(target: Posterior) -> Start:
             return self._warm_up(target).near_mode(standard, move)
 
-        start = (
-            screened_start(posterior, expansion, warm_up, self.rng, self.workers)
-            if move == "auto"
-            else None
-        )
+        if move != "auto":
+            return posterior, warm_up(posterior)
+        start = screened_start(posterior, expansion, warm_up, self.rng, self.workers)
         return posterior, start or warm_up(posterior)
-
-    def _jumps(self, posterior: Posterior) -> tuple[Awkward | None, list[Lines | Cone]]:
-        awkward = awkward_priors(posterior)
-        jumps = awkward.jumps if awkward else []
-        if self.model.outcome.family.resists_outliers:
-            jumps += filter(None, [outlier_lines(posterior, self.model, self.workers)])
-        return awkward, jumps
-
-    def _with_jumps(
-        self, posterior: Posterior, modes: list[LocationScale]
-    ) -> tuple[Posterior, Start] | None:
-        """If a shaped prior or outliers put mass where the usual moves would not find it."""
-        (awkward, jumps), kind = self._jumps(posterior), WithLineJumps
-        if not jumps:
-            return None
-        is_bent = (
-            worth_bending(posterior, awkward.columns)
-            if awkward and awkward.needs_bends
-            else np.zeros(0)
-        )
-        if not modes and is_bent.any():
-            posterior, kind = Bent(posterior, is_bent), WithUnbentJumps
-        elif awkward and not modes and self.model.outcome.family.is_log_concave:
-            expansion = Expansion.of(self.model, posterior.laplace, self.workers)
-            posterior, kind = unskewed(posterior, expansion, self.workers), WithUnbentJumps
-        # A random walk, which "auto" takes where steps must be short, would only be slower.
-        warm_up, move = self._warm_up(posterior), self.move if self.move == "random_walk" else "hmc"
-        if modes:
-            start = warm_up.multimodal(modes, "auto" if self.move == "auto" else move)
-        else:
-            start = warm_up.near_mode(LocationScale.standard(posterior.dimension), move)
-        start = Start(
-            kind(start.move, jumps).tuned(posterior, start.points, self.rng), start.points
-        )
-        return posterior, start.advanced(posterior, _JUMPS_BURN_IN, self.rng)
 
     def _if_promising(
         self, posterior: Posterior, directions: np.ndarray, least_efficiency: float
