@@ -108,6 +108,13 @@ def test_collinear_columns_under_huge_bounds_have_the_flat_priors_posterior():
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
 
 
+@pytest.mark.parametrize("prior", [uniform(-1e9, 1e9), cauchy(0, 1e9), normal(0, 1e9)])
+def test_a_vague_prior_leaves_the_predictions_as_they_were(prior):
+    usual, vague = (fitted(prior={"age": own}).predict() for own in (normal(0, 10), prior))
+    np.testing.assert_allclose(vague["mean"], usual["mean"], atol=0.15)
+    np.testing.assert_allclose(vague["sd"], usual["sd"], rtol=0.3)
+
+
 @pytest.mark.parametrize("prior_only", [False, True])
 @pytest.mark.parametrize(("family", "rank"), [("gaussian", None), ("binomial", 10)])
 def test_every_feature_combines(family, rank, prior_only, tmp_path):

@@ -129,7 +129,6 @@ def model_of(table: Regression, mixture: Mixture, units: Units) -> MixtureModel:
         prior=prior_table(own, mixture.exposures, mixture.groups),
         noise=np.array([1e-3, 1e-9 * outcome.y.var() / unit**2] if own.sigma else noise),
         prior_mean=prior.mean,
-        prior_root=prior.root,
         basis=basis,
         units=units,
         widening=Widening(strength, units.widening, outcome.total(), widening),

@@ -45,7 +45,6 @@ class MixtureModel(Inputs):
     prior: PriorTable
     noise: np.ndarray
     prior_mean: np.ndarray
-    prior_root: np.ndarray
     basis: np.ndarray
     units: Units
     widening: Widening
@@ -113,7 +112,8 @@ class MixtureModel(Inputs):
 
     @functools.cached_property
     def _inverse_basis(self) -> np.ndarray:
-        return (self.prior_root @ self.basis).T @ self.prior_root
+        """Not by a transpose and the prior's root, whose error grows as a scale squared."""
+        return np.linalg.inv(self.basis)
 
     def noise_given(self, sigma2: float) -> np.ndarray:
         """The shape of sigma2's conditional near this value, and the prior's part of its scale."""
