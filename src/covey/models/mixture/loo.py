@@ -23,6 +23,8 @@ _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _ROWS_PER_BLOCK = 250
 # A row with a lower root precision has no say in its own h, and dividing by that would lose h.
 _FAINT = 1e-4
+# A row with a greater share of its intercept's precision is left out on nodes of its own.
+_MOST_SHARE = 0.3
 
 
 def pointwise(
@@ -118,30 +120,55 @@ def _clustered(
     clusters: np.ndarray,
 ) -> Pair:
     """As `_dense`, but (draws, rows) given h, for whole clusters with intercepts of `variances`."""
-    starts = np.flatnonzero(np.diff(clusters, prepend=-1))
-    members = np.cumsum(np.diff(clusters, prepend=clusters[0]) > 0)
-    unit, ones = replace(outcome, weights=None), np.ones(len(clusters))
-    leaving = outcome.weighted(ones) if is_survey else ones
-
-    def totals(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(outcome.weighted(values), starts, axis=-1)[..., members]
-
-    mode, is_linear = np.zeros_like(eta), outcome.family.is_linear
-    for _ in range(1 if is_linear else 8):
-        slopes, curvatures = unit.derivatives(eta + mode)
-        curvature = totals(curvatures) / sigma2 + 1 / variances
-        step = (totals(slopes) / sigma2 - mode / variances) / curvature
-        mode = mode + (step if is_linear else np.clip(step, -1.5, 1.5))
-    if is_linear:
-        ratios = 1 / (sigma2 * curvature - leaving)
-        gaps = slopes - ratios * (totals(slopes) - leaving * slopes)
+    weights = outcome.weighted(ones := np.ones(len(clusters)))
+    leaving = weights if is_survey else ones
+    if outcome.family.is_linear:
+        gaps = outcome.y - eta
+        ratios = 1 / (_sums(weights, clusters) - leaving + sigma2 / variances)
+        gaps -= ratios * (_sums(weights * gaps, clusters) - leaving * gaps)
         logs = _normal_powered(gaps, sigma2, ratios, ones)
         return _normal_powered(gaps, sigma2, ratios, leaving) if is_survey else logs, logs
+    whole, own, shares = _at_nodes(outcome, eta, variances, clusters)
+    rest = whole - leaving * own
+    # The cluster's evidence with none of what is leaving, and for a survey with one unit of it.
+    evidence = [special.logsumexp(rest + units * own, axis=0) for units in range(1 + is_survey)]
+    pending = np.flatnonzero(np.maximum(leaving, 1) * shares > _MOST_SHARE)
+    while len(pending):
+        rows = pending[np.unique(clusters[pending], return_index=True)[1]]
+        members, pending = np.isin(clusters, clusters[rows]), np.setdiff1d(pending, rows)
+        for units, values in enumerate(evidence):
+            left = weights.copy()
+            left[rows] += units - leaving[rows]
+            changed = replace(outcome, weights=left)[members]
+            terms = _at_nodes(changed, eta[:, members], variances, clusters[members])[0]
+            values[:, rows] = special.logsumexp(terms[..., members.cumsum()[rows] - 1], axis=0)
+    parts = special.logsumexp(whole, axis=0) - evidence[0]
+    return parts, evidence[1] - evidence[0] if is_survey else parts
+
+
+def _at_nodes(
+    outcome: Outcome, eta: np.ndarray, variances: np.ndarray, clusters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(nodes, draws, rows): the log terms of each cluster's evidence, and one unit's log density.
+
+    Then, by row, one unit's share of the precision of its cluster's intercept.
+    """
+    mode, unit = np.zeros_like(eta), replace(outcome, weights=None)
+    for _ in range(8):
+        slopes, curvatures = unit.derivatives(eta + mode)
+        precision = _sums(outcome.weighted(curvatures), clusters) + 1 / variances
+        step = (_sums(outcome.weighted(slopes), clusters) - mode / variances) / precision
+        mode = mode + np.clip(step, -1.5, 1.5)
     # Widened, since it must also serve the cluster with one row left out.
-    points = mode + _POINTS[:, None, None] * np.sqrt(1.3 / curvature)
+    sds = np.sqrt(1.3 / precision)
+    points = mode + _POINTS[:, None, None] * sds
     own = outcome.family.log_density(outcome, eta + points)
-    log_weights = np.log(_WEIGHTS) + _POINTS**2 / 2
-    whole = totals(own) - points**2 / (2 * variances) + log_weights[:, None, None]
-    without = special.logsumexp(rest := whole - leaving * own, axis=0)
-    parts = special.logsumexp(whole, axis=0) - without
-    return parts, special.logsumexp(rest + own, axis=0) - without if is_survey else parts
+    terms = _sums(outcome.weighted(own), clusters) - points**2 / (2 * variances) + np.log(sds)
+    terms += (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
+    return terms, own, (curvatures / precision).mean(axis=0)
+
+
+def _sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For each row, over its cluster."""
+    is_first = np.diff(clusters, prepend=-1) > 0
+    return np.add.reduceat(values, np.flatnonzero(is_first), axis=-1)[..., is_first.cumsum() - 1]
