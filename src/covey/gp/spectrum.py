@@ -22,15 +22,19 @@ Likelihood = Callable[[np.ndarray, slice], Sequence[np.ndarray]]
 class DenseSpectrum:
     missed = 0.0
 
-    def __init__(self, correlation: np.ndarray, design: np.ndarray, weights: np.ndarray) -> None:
-        """`correlation` is overwritten, since it is large."""
+    def __init__(
+        self,
+        correlation: np.ndarray,
+        design: np.ndarray,
+        weights: np.ndarray,
+        places: np.ndarray | None = None,
+    ) -> None:
+        """`correlation` is overwritten, since it is large. Rows may share one of the `places`."""
         self._row_design, self.weights = design, weights
-        weighted, roots = correlation, np.sqrt(weights)
-        weighted *= roots
-        weighted *= roots[:, None]
-        values, vectors = np.linalg.eigh(weighted)
-        self.values = np.where(values > 4e-16 * values[-1], values, 0.0)
-        self.basis = np.divide(vectors.T, roots, out=weighted)
+        if places is None:
+            self.values, self.basis = _decomposed(correlation, weights)
+        else:
+            self.values, self.basis = _decomposed_by_place(correlation, weights, places)
         self.design = self.basis @ (weights[:, None] * design)
 
     def shed(self) -> None:
@@ -121,6 +125,36 @@ class KnotSpectrum:
     def to_common(self, noise: np.ndarray) -> np.ndarray:
         rank = len(self._vectors)
         return np.hstack([noise[:, :rank] @ self._vectors.T, noise[:, rank:]])
+
+
+def _decomposed(correlation: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    weighted, roots = correlation, np.sqrt(weights)
+    weighted *= roots
+    weighted *= roots[:, None]
+    values, vectors = np.linalg.eigh(weighted)
+    values = np.where(values > 4e-16 * values[-1], values, 0.0)
+    return values, np.divide(vectors.T, roots, out=weighted)
+
+
+def _decomposed_by_place(
+    correlation: np.ndarray, weights: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The contrasts within each place come first, with eigenvalues of exactly 0.
+
+    Heavy rows with opposite outcomes pull so hard that a rounded one would let h part them.
+    """
+    firsts, totals = np.unique(places, return_index=True)[1], np.bincount(places, weights)
+    values, shared = _decomposed(correlation[np.ix_(firsts, firsts)], totals)
+    basis, others = correlation, np.setdiff1d(np.arange(len(places)), firsts)
+    np.take(shared, places, axis=1, out=basis[len(others) :], mode="clip")
+    # A reflection swaps each place's first row with its mean, and its others with contrasts.
+    mirror = np.sqrt(weights / totals[places])
+    mirror[firsts] += 1
+    for contrast, row in zip(basis, others, strict=False):
+        contrast[:] = mirror * (places == places[row]) * (mirror[row] / mirror[firsts[places[row]]])
+        contrast[row] -= 1
+    basis[: len(others)] /= np.sqrt(weights)
+    return np.append(np.zeros(len(others)), values), basis
 
 
 def _floored_eigh(gram: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -97,6 +97,18 @@ def test_frequencies_give_the_fit_of_the_repeated_rows(rank):
     np.testing.assert_allclose(centred[0][repeated.index], centred[1], atol=0.03)
 
 
+@pytest.mark.parametrize("people", [10**6, 10**9])
+def test_large_frequencies_of_0_and_1_give_the_fit_of_their_counts(people):
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame(rng.normal(size=(15, 3)), columns=["east", "north", "x"])
+    data["y"] = rng.binomial(people, special.expit(np.sin(data.east) + data.x - 2))
+    cells = pd.concat([data.assign(ill=1, w=data.y), data.assign(ill=0, w=people - data.y)])
+    call = functools.partial(covey.kmr, Z=["east", "north"], nugget=False, ess=3000)
+    one = call("ill ~ x", cells, weights="w", seed=1).summary()
+    other = call(f"cbind(y, {people} - y) ~ x", data, seed=2).summary()
+    assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
+
+
 @pytest.mark.parametrize(
     ("level", "slope", "options"),
     [

@@ -37,6 +37,12 @@ class Locations:
         return squares
 
     @functools.cached_property
+    def places(self) -> np.ndarray | None:
+        """Each row's number among the distinct points; None if no two rows share one."""
+        numbers = np.unique(self.points, axis=0, return_inverse=True)[1].ravel()
+        return numbers if numbers.max() + 1 < len(numbers) else None
+
+    @functools.cached_property
     def gaps(self) -> tuple[np.ndarray, float]:
         """Rows' distances to their nearest distinct row, and the largest distance."""
         points, nearest, largest = self.points, [], 0.0

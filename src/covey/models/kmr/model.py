@@ -170,7 +170,8 @@ class Kmr:
     def spectrum(self, log_phi: float, weights: np.ndarray) -> Spectrum:
         locations, rate = self.locations, math.exp(-2 * log_phi)
         if locations.knots is None:
-            return DenseSpectrum(correlations(locations.squares, rate), self.design, weights)
+            correlation = correlations(locations.squares, rate)
+            return DenseSpectrum(correlation, self.design, weights, locations.places)
         covariance = KnotCovariance(locations.knots, rate)
         return KnotSpectrum(covariance, locations.points, self.design, weights)
 
