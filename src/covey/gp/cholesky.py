@@ -38,6 +38,11 @@ class Inputs:
     def has_clusters(self) -> bool:
         return len(self.starts) > 1
 
+    @property
+    def repeats(self) -> np.ndarray | float:
+        """How many units each row stands for."""
+        return 1.0
+
     @functools.cached_property
     def clusters(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
@@ -60,7 +65,8 @@ class DenseFactor:
             matrix += np.equal.outer(inputs.clusters, inputs.clusters) * (theta[-1] * roots)
         if (roots != 1).any():
             matrix *= roots[:, None]
-        np.einsum("ii->i", matrix)[:] += 1 + _NUGGET * theta[-2] * roots**2
+        # Each unit has its own nugget. One that a heavy row's units shared could fit their outcome.
+        np.einsum("ii->i", matrix)[:] += 1 + _NUGGET * theta[-2] * roots**2 / inputs.repeats
         self._lower = np.linalg.cholesky(matrix.T)
         self.log_det = 2 * float(np.log(self._lower.diagonal()).sum())
 

@@ -47,6 +47,16 @@ def test_frequencies_give_the_fit_of_the_repeated_rows(family):
         np.testing.assert_allclose(*risks)
 
 
+def test_large_frequencies_do_not_let_h_part_the_rows_at_one_dose():
+    doses = np.linspace(-2, 2, 8)
+    ill = np.random.default_rng(1).binomial(10**5, special.expit(np.sin(doses)))
+    cells = {"a": np.tile(doses, 2), "y": np.repeat([1.0, 0], 8), "w": np.append(ill, 10**5 - ill)}
+    options = {"names": ["a"], "weights": "w", "varsel": False, "prior_override": {}}
+    # With a knot at every dose, the low-rank model is the exact one.
+    one, other = (fitted("y ~ 1", cells, rank=rank, **options).summary() for rank in (None, 8))
+    assert not (abs(one["mean"] - other["mean"]) > 4 * np.hypot(one.mcse, other.mcse)).any()
+
+
 def test_equal_survey_weights_change_nothing():
     plain = fitted("case ~ age", family=PROBIT)
     equal = fitted("case ~ age", WEIGHTED.assign(v=7.5), PROBIT, survey_weights="v")
@@ -197,6 +207,7 @@ BINARY = {"formula": "case ~ age", "family": PROBIT}
     [
         (BINARY | {"survey_weights": "v"}, "survey_weights cannot go with the probit link"),
         (BINARY | {"data": DATA.assign(w=10**5), "weights": "w"}, "6,000,000 trials"),
+        ({"data": DATA.assign(w=10**7), "weights": "w"}, "squares of the weights.*rank='auto'"),
         (BINARY | {"prior": {"sigma": exponential(1)}}, "does not have"),
         ({"prior": {"lambda": exponential(1)}}, "Its keys are .*sigma.*set by prior_override"),
         ({"prior": {"sigma": exponential(1)}, "prior_override": {"sigma2_shape": 2}}, "both"),

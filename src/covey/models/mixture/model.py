@@ -58,6 +58,10 @@ class MixtureModel(Inputs):
         return self.outcome.total()
 
     @property
+    def repeats(self) -> np.ndarray | float:
+        return 1.0 if self.outcome.weights is None else np.maximum(self.outcome.weights, 1)
+
+    @property
     def normal_width(self) -> int:
         return self.design.shape[1] - len(self.held)
 

@@ -35,6 +35,8 @@ from covey.storage.record import Record
 from covey.terms.regression import Regression
 
 _MOST_COEFFICIENTS = 500
+# Past this sum, an exact covariance's rounding could fit the outcomes, and so would raise lambda.
+_MOST_SQUARED_WEIGHTS = 1e13
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class MixtureSampler(Sampler):
         if rank is None:
             advice = "Pass rank='auto' for a low-rank approximation with a measured error."
             check_dense_size(rows, advice)
+            weights, most = design.weights, _MOST_SQUARED_WEIGHTS
+            if weights is not None and weights @ weights > most * design.imputations:
+                limit = f"The squares of the weights add up to over {most:g}"
+                raise ValueError(f"{limit}, where rounding would show in an exact fit. {advice}")
         elif latents * (MOST_RANK // 4 if isinstance(rank, str) else rank) > MOST_FEATURES:
             limit = f"rows x rank is limited to {MOST_FEATURES:,}"
             raise ValueError(f"For binary outcomes, {limit}. Give a lower rank.")
