@@ -7,8 +7,9 @@ from scipy import special
 
 from covey.gp.covariance import KnotCovariance
 from covey.gp.dense import correlations, root_of
-from covey.gp.rank import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND, spread_knots
+from covey.gp.rank import MOST_FEATURES, MOST_RANK, RANK_ERROR_BOUND
 from covey.models.kmr.model import Kmr
+from covey.models.kmr.rank import FIRST_RANK, knots_among
 from covey.priors.coefficients import NormalPrior
 from covey.sampling.moves.direct import Direct
 from covey.sampling.run import Start
@@ -19,7 +20,7 @@ from covey.sampling.target import Segment
 _CELLS = 40
 # With a lower shape, some draws of sigma2_h would overflow.
 _LEAST_SHAPE = 0.2
-_FIRST_RANK, _LOW_TAIL = 32, 0.05
+_LOW_TAIL = 0.05
 
 
 class _AllAtOnce:
@@ -81,12 +82,12 @@ def with_knots(model: Kmr, rank: int | str) -> tuple[Kmr, float]:
     phi = prior.phi_lower + _LOW_TAIL * (prior.phi_upper - prior.phi_lower)
     variance = prior.sigma2_h_scale / special.gammaincinv(prior.sigma2_h_shape, 0.5)
     weights = outcome.weighted(outcome.trials_or_ones) * variance / 4
-    distinct, rates = np.unique(points, axis=0), np.full(points.shape[1], phi**-2)
+    distinct = np.unique(points, axis=0)
     most = min(MOST_RANK, MOST_FEATURES // len(points), len(distinct))
-    count = _FIRST_RANK if rank == "auto" else int(rank)
+    count = FIRST_RANK if rank == "auto" else int(rank)
     while True:
-        knots = distinct if count >= len(distinct) else spread_knots(distinct, rates, count)
-        error = float(KnotCovariance(knots, rates).missed(points, weights)[-1])
+        knots = knots_among(distinct, count, phi)
+        error = float(KnotCovariance(knots, phi**-2).missed(points, weights)[-1])
         if rank != "auto" or count >= most or error <= RANK_ERROR_BOUND:
             return model.with_knots(knots), error
         count = min(2 * count, most)

@@ -15,7 +15,7 @@ from covey.models.kmr.node import Node
 from covey.models.kmr.stand_ins import with_fitted_stand_ins
 from covey.runtime.workers import Workers
 
-_FIRST_RANK = 32
+FIRST_RANK = 32
 # The error grows as phi falls, so it is taken where this share of the posterior lies lower still.
 _LOW_TAIL = 0.05
 # The share of the posterior, for each unit of log phi, that may reach the knots' resolution.
@@ -51,8 +51,8 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
     points = model.locations.points
     distinct, owners = np.unique(points, axis=0, return_inverse=True)
     most = min(MOST_RANK, MOST_FEATURES // len(points) - model.design.shape[1], len(distinct))
-    count = _FIRST_RANK if rank == "auto" else int(rank)
-    knots = _knots(distinct, count, model.prior.phi_upper)
+    count = FIRST_RANK if rank == "auto" else int(rank)
+    knots = knots_among(distinct, count, model.prior.phi_upper)
     while True:
         model = with_fitted_stand_ins(model.with_knots(knots))
         grid = build_grid(model, ess, workers)
@@ -65,7 +65,7 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
             least = min(math.ceil((2 if presses else 1.3) * count), most)
             counts = np.geomspace(least, min(4 * count, most), 5).round().astype(int)
             for count in np.unique(counts).tolist():
-                knots = _knots(distinct, count, phi)
+                knots = knots_among(distinct, count, phi)
                 missed = KnotCovariance(knots, phi**-2).missed(points, weights)[-1]
                 if missed < 0.3 * RANK_ERROR_BOUND:  # With a margin, since more knots let phi fall.
                     break
@@ -76,7 +76,7 @@ def low_rank(model: Kmr, rank: int | str, ess: int, workers: Workers) -> LowRank
                 look = max(look, min(_KNOTS_PER_CELL * cells, most))
             is_hidden = score > _CLEAR_SCORE
             if may_grow and count < look:
-                count, knots = look, _knots(distinct, look, phi)
+                count, knots = look, knots_among(distinct, look, phi)
                 if _has_mass(model.with_knots(knots), model, grid, workers):
                     continue
                 is_hidden = is_hidden and cells > most
@@ -96,7 +96,7 @@ def _has_mass(finer: Kmr, model: Kmr, grid: PhiGrid, workers: Workers) -> bool:
     return bool(found > known + math.log(_LOOK_SHARE))
 
 
-def _knots(distinct: np.ndarray, count: int, phi: float) -> np.ndarray:
+def knots_among(distinct: np.ndarray, count: int, phi: float) -> np.ndarray:
     if count >= len(distinct):
         return distinct
     return spread_knots(distinct, np.full(distinct.shape[1], phi**-2), count)

@@ -8,7 +8,7 @@ from covey.compiled.kernels import kernel
 from covey.compiled.spike_slab import widened
 from covey.gp.dense import root_of
 from covey.models.mixture.model import MixtureModel
-from covey.models.mixture.priors import MixturePrior, slab_quantiles
+from covey.models.mixture.priors import MixturePrior, select_at_random, slab_quantiles
 from covey.models.mixture.surface import Surface
 
 # With a lower shape, some draws of sigma2 would overflow.
@@ -31,9 +31,7 @@ def prior_draw(model: MixtureModel, rng: np.random.Generator) -> np.ndarray:
     """The coefficients, sigma2 and theta, as a chain's draw begins."""
     prior, sigma2 = model.prior, 1.0
     rates, share = slab_quantiles(prior, rng.random(len(prior.slabs))), rng.beta(*prior.inclusion)
-    for group in range(len(prior.group_sizes)):
-        members = rng.permutation(np.flatnonzero(prior.group_of == group))
-        rates[members[int(rng.random() < share) :]] = 0
+    select_at_random(prior, rates, share, rng)
     variances = np.maximum(rng.standard_gamma(prior.gammas[:, 0]) / prior.gammas[:, 1], 1e-100)
     theta = np.append(rates, variances * [1, model.has_clusters])
     if model.sigma_prior:

@@ -151,6 +151,15 @@ def slab_quantiles(table: PriorTable, level: np.ndarray | float) -> np.ndarray:
     return 1 / (second - level * (second - first))
 
 
+def select_at_random(
+    table: PriorTable, rates: np.ndarray, share: float, rng: np.random.Generator
+) -> None:
+    """In place. Each group keeps one member's rate with this chance, and the rest become 0."""
+    for group in range(len(table.group_sizes)):
+        members = rng.permutation(np.flatnonzero(table.group_of == group))
+        rates[members[int(rng.random() < share) :]] = 0
+
+
 def describe(prior: MixturePrior) -> list[str]:
     a, b = (f"{own[0]:g}" if np.ptp(own) == 0 else "(by exposure)" for own in prior.slabs.T)
     uniform = f"{'r' if prior.r_prior == 'unif' else '1/r'} uniform from {a} to {b}"

@@ -11,7 +11,7 @@ from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, choose_knots, spread_knot
 from covey.models.mixture.chain import predictors
 from covey.models.mixture.metropolis import is_often_refused
 from covey.models.mixture.model import MixtureModel
-from covey.models.mixture.priors import slab_quantiles
+from covey.models.mixture.priors import select_at_random, slab_quantiles
 from covey.models.mixture.sites import NO_SITES, GaussianApproximation, fitted_sites
 from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.surrogates import with_surrogate
@@ -35,9 +35,7 @@ def first_state(model: MixtureModel, key: tuple[int, ...], share_in: float) -> S
     limits = slab_quantiles(prior, 1e-5), slab_quantiles(prior, 0.99)
     spread = np.exp(rng.normal(0, 0.7, len(prior.group_of)))
     rates = np.clip(_smooth_rates(model) * spread, *limits)
-    for group in range(len(prior.group_sizes)):
-        members = rng.permutation(np.flatnonzero(prior.group_of == group))
-        rates[members[int(rng.random() < share_in) :]] = 0
+    select_at_random(prior, rates, share_in, rng)
     variances = np.exp(rng.normal(0, 1, 2)) * [1, model.has_clusters]
     latent = model.draw_latent(0.0, rng)
     held = np.clip(0.0, model.held.quantiles[0], model.held.quantiles[-1])
