@@ -52,10 +52,8 @@ def small_table(family, rows, values=None):
     """Neither x nor the offset has a mean of 0, and the weights shift both."""
     rng = np.random.default_rng(1)
     data = pd.DataFrame({"x": rng.normal(1, 1, rows), "o": rng.normal(0.3, 0.2, rows)})
-    eta, values = (
-        0.5 * data.x + data.o - 0.5,
-        (-0.3, 0.9) if values is None and family.has_cuts else values,
-    )
+    eta = 0.5 * data.x + data.o - 0.5
+    values = (-0.3, 0.9) if values is None and family.has_cuts else values
     y = simulate(family, eta, rng, 0.6, left_side(family)[1], values)
     return data.assign(y=y, w=1 + 3 * (data.x + 3 * data.o > 2.3))
 

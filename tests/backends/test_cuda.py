@@ -114,10 +114,8 @@ def test_a_forgotten_weight_is_caught(host, line, monkeypatch):
 
 @every_kind
 def test_far_tails_match_the_cpu(cupy, family, counts):
-    sizes, rng = (
-        np.geomspace(1e-6, reach(family), 100),
-        np.random.default_rng(2),
-    )
+    sizes = np.geomspace(1e-6, reach(family), 100)
+    rng = np.random.default_rng(2)
     for _ in range(6):
         compare(outcome_of(family, counts, 1, rng), np.ones((1, 1)), np.r_[sizes, -sizes][:, None])
 

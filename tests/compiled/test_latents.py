@@ -18,10 +18,8 @@ def test_polya_gamma_draws_have_the_right_laplace_transform(eta, count):
         draws,
     )
     for rate in np.array([0.3, 1, 3]) / draws.mean():
-        values, exact = (
-            np.exp(-rate * draws),
-            (np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + rate / 2))) ** count,
-        )
+        values = np.exp(-rate * draws)
+        exact = (np.cosh(eta / 2) / np.cosh(np.sqrt(eta**2 / 4 + rate / 2))) ** count
         assert abs(values.mean() - exact) < 4 * values.std() / len(draws) ** 0.5
 
 

@@ -49,8 +49,6 @@ def test_pointwise_log_likelihoods_are_the_log_density(family, counts):
     extras = [np.exp(rng.uniform(-3, 6, (101, 1))) for _ in family.parameters]
     if family.has_cuts:
         extras = coordinates_of(outcome, 101).T[:, :, None]
-    found, wanted = (
-        log_likelihoods(outcome, eta, *extras),
-        outcome.family.log_density(outcome, eta, *extras),
-    )
+    found = log_likelihoods(outcome, eta, *extras)
+    wanted = outcome.family.log_density(outcome, eta, *extras)
     np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-9)

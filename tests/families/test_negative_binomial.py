@@ -87,10 +87,10 @@ def test_prior_and_data_in_conflict_give_two_modes(monkeypatch):
 
 
 def test_the_gradient_matches_the_density(monkeypatch):
-    checked, right = [], planning.joint_posterior
+    checked, right = [], planning.find_places
 
     def check(*given):
-        posterior, shapes = right(*given)
+        search, posterior, shapes = right(*given)
         points = np.random.default_rng(1).normal(0, 2, (40, 3))
         changes = [
             posterior.log_density(points + step) - posterior.log_density(points - step)
@@ -99,9 +99,9 @@ def test_the_gradient_matches_the_density(monkeypatch):
         found = posterior.with_gradient(points)[1]
         np.testing.assert_allclose(found, np.transpose(changes) / 2e-6, rtol=1e-5, atol=1e-5)
         checked.append(np.abs(posterior.points_of(posterior.parameters(points)) - points).max())
-        return posterior, shapes
+        return search, posterior, shapes
 
-    monkeypatch.setattr(planning, "joint_posterior", check)
+    monkeypatch.setattr(planning, "find_places", check)
     data = {"y": SMALL["overdispersed"], "x": np.arange(8)}
     covey.glm_cmcmc("y ~ x", data, FAMILY, prior_var=0.5, ess=100, seed=1)
     assert checked[0] < 1e-9

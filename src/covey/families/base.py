@@ -142,7 +142,7 @@ class Family(abc.ABC):
         return outcome.total(outcome.trials)
 
     def typical_scales(self, outcome: "Outcome") -> list[float]:
-        """For each parameter, the mean of its scale's default prior."""
+        """For each parameter, a usual scale. It is the mean of an exponential default prior."""
         return [1.0] * len(self.parameters)
 
     @abc.abstractmethod
@@ -235,7 +235,8 @@ class Outcome:
         order = np.argsort(values)
         ends = np.cumsum(self.weights[order])
         place = level * max(ends[-1] - 1, 0)
-        ranks = np.searchsorted(ends[:-1], [np.floor(place), np.ceil(place)], side="right")
+        # The middle of each unit of weight, since fractional weights put several rows in one.
+        ranks = np.searchsorted(ends[:-1], np.array([np.floor(place), np.ceil(place)]) + 0.5)
         return float(np.interp(place % 1, [0, 1], values[order[ranks]]))
 
     def log_total(self, logs: np.ndarray) -> float:

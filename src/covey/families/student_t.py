@@ -82,7 +82,7 @@ class StudentT(Family):
         return Outcome(self, response.numbers(self.name), None, offset)
 
     def typical_scales(self, outcome: Outcome) -> list[float]:
-        return [outcome.sd(outcome.y), 1.0]
+        return [outcome.sd(outcome.y), 10.0]
 
     def constant_predictor(self, outcome: Outcome) -> float:
         return outcome.average(outcome.y - outcome.shift)

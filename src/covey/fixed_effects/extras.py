@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from covey.families.base import Family
+from covey.families.base import Outcome
 from covey.priors.scale import ScalePrior
 
 
@@ -17,11 +17,21 @@ class Extras:
 
     sets_precision = True
 
-    def __init__(self, family: Family, priors: Sequence[ScalePrior]) -> None:
-        self.family, self._priors = family, priors
+    def __init__(self, outcome: Outcome, priors: Sequence[ScalePrior]) -> None:
+        self.family, self._priors = (family := outcome.family), priors
         self._powers = np.array([parameter.power for parameter in family.parameters])
-        starts = [p.axis(np.array(p.start)) if p.start else p.axis_centre for p in priors]
-        self.start = np.array(starts, dtype=float)
+        self.start = np.array([prior.axis_centre for prior in priors])
+        if not all(prior.is_default and not prior.start for prior in priors):
+            # A stated prior may be centred anywhere, so the data's own scale is the safer start.
+            pairs = zip(priors, family.typical_scales(outcome), strict=True)
+            self.start = self.inside(
+                np.array([prior.start or usual for prior, usual in pairs]) ** self._powers
+            )
+
+    def inside(self, values: np.ndarray) -> np.ndarray:
+        """One point's axes; but a value past its prior's bound is left well within it."""
+        axes = self.axes_of(values[None])
+        return np.where(np.isclose(self.values(axes), values, atol=0), axes, self.start)[0]
 
     def values(self, axes: np.ndarray) -> np.ndarray:
         """As the family's methods take them."""

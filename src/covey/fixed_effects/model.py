@@ -48,14 +48,23 @@ class Glm(Collapsed):
         family = self.outcome.family
         if not (family.dispersion and self.scale_priors):
             return None
-        return Scale(family.parameters[0], family.dispersion, self.count, *self.scale_priors)
+        return Scale(
+            family.parameters[0],
+            family.dispersion,
+            self.count,
+            self.scale_priors[0],
+            family.typical_scales(self.original)[0],
+        )
 
     @functools.cached_property
     def extras(self) -> Extras | None:
         if self.cut_prior:
             return Cuts(self.original, self.cut_prior)
-        family = self.outcome.family
-        return Extras(family, self.scale_priors) if self.scale_priors and not self.scale else None
+        return (
+            Extras(self.original, self.scale_priors)
+            if self.scale_priors and not self.scale
+            else None
+        )
 
     @functools.cached_property
     def rows(self) -> PackedRows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import linalg
@@ -12,7 +13,9 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.linalg.design_matrix import Whitening
 from covey.linalg.qr import stacked_factor
+from covey.priors.coefficients import NormalPrior
 from covey.runtime.workers import Workers
+from covey.sampling.grid import Grid
 
 Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
 
@@ -220,6 +223,18 @@ class ModeSearch:
         shares = np.full(len(at.basis), min(share, 1))
         return replace(at, prior_precision=shares, data_precision=1 - shares)
 
+    def under(self, prior: NormalPrior) -> Self:
+        return replace(self, model=self.model.with_prior(prior), _whiten_rows=False)
+
+    def scale_grid(self, at: Laplace) -> Grid:
+        """About its marginal, if the coefficients stay near this mode."""
+        assert self.model.scale is not None
+
+        def rest(value: np.ndarray) -> np.ndarray:
+            return at.fit / value**2 + at.log_volume((at.scale / value) ** 2)
+
+        return self.model.scale.grid(rest, tolerance=0.03)
+
     def _with_slope(self, at: Laplace) -> Laplace:
         prior = self.model.prior
         slope = (prior.root @ (prior.mean - at.centre)) @ (prior.root @ at.basis)
@@ -231,10 +246,7 @@ class ModeSearch:
         if scale is None:
             return at
 
-        def rest(value: np.ndarray) -> np.ndarray:
-            return at.fit / value**2 + at.log_volume((at.scale / value) ** 2)
-
-        axis, axis_sd = scale.grid(rest, tolerance=0.03).centre_and_spread()
+        axis, axis_sd = self.scale_grid(at).centre_and_spread()
         value = float(scale.prior.scale(np.array(axis)))
         moved = at.reweighted((at.scale / value) ** 2)
         return replace(moved, scale=value, axis=axis, axis_sd=axis_sd)

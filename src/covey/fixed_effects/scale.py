@@ -14,6 +14,7 @@ from covey.priors.scale import Parameter, ScalePrior
 from covey.sampling.grid import Grid
 
 _FAR = 2.0 ** np.arange(2.25, 7.75, 0.25)
+_FAR_APART = 40.0
 _FIRST_NODES = np.concatenate([-_FAR[::-1], np.arange(-4, 4.1, 0.5), _FAR])
 
 
@@ -23,6 +24,7 @@ class Scale:
     dispersion: Dispersion
     rows: float
     prior: ScalePrior
+    typical: float
 
     def normaliser(self, scale: np.ndarray) -> np.ndarray:
         return self.rows * self.dispersion.normaliser(scale)
@@ -37,4 +39,8 @@ class Scale:
             return self.prior.log_density(axis) + self.normaliser(scale) + rest(scale)
 
         nodes = np.union1d(_FIRST_NODES, np.arange(-40, 40, 0.25)) if dense else _FIRST_NODES
-        return Grid.refined(log_density, self.prior.axis_centre + nodes, tolerance)
+        centre, typical = self.prior.axis_centre, self.prior.axis(np.array(self.typical))
+        nodes = centre + nodes
+        if abs(typical - centre) > _FAR_APART:  # As under gamma(0.001, 0.001), far below any data.
+            nodes = np.union1d(nodes, nodes - centre + typical)
+        return Grid.refined(log_density, nodes, tolerance)

@@ -17,6 +17,7 @@ _INTERCEPT, _SLOPES = "Intercept", "slopes"
 # that a search starts from where the data alone would put it.
 _VAGUE = 10.0
 _MOST_SCALES_SHOWN = 12
+_LEAST_SHAPE = 0.5
 _IN_R = {"b": [_SLOPES], "phi": ["kappa"], "shape": ["theta", "alpha"]}
 
 
@@ -188,6 +189,11 @@ def _matched(
             raise ValueError(f"{_unknown(str(key), valid, other_keys)} {given.advice}".strip())
         if distribution.kind not in SHAPES:
             raise ValueError(f"{distribution} is no prior for {target or 'a slope'!r}.")
+        if distribution.kind == "positive" and distribution.shapes[0] < _LEAST_SHAPE:
+            raise ValueError(
+                f"On a coefficient, a gamma's shape must be at least {_LEAST_SHAPE}: "
+                f"{distribution} has much of its mass too near 0 to tell from rounding."
+            )
         if target is None:
             rest = distribution
             continue

@@ -37,7 +37,7 @@ def test_outliers_of_high_leverage(rows, seed):
 
 def test_a_search_that_stops_at_its_first_mode_is_caught(monkeypatch):
     assert 0.02 < two_lines_error(3, 3)[1] < 0.98
-    monkeypatch.setattr(rivals, "robust_starts", lambda *_: [])
+    monkeypatch.setattr(rivals, "other_modes", lambda *_: [])
     monkeypatch.setattr(jumping, "outlier_lines", lambda *_: None)
     assert two_lines_error(3, 3)[0] > 4
 

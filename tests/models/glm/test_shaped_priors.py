@@ -129,7 +129,7 @@ def test_with_a_scale_parameter(name, family):
 @pytest.mark.parametrize(
     ("given", "twin"),
     [(gamma(2, 1), stats.gamma(2)), (uniform(0.5, 3), stats.uniform(0.5, 2.5))],
-    ids=str,
+    ids=["gamma", "uniform"],
 )
 def test_a_prior_on_theta_is_on_theta_itself(given, twin):
     y = np.array([0, 2, 11, 1, 5, 23, 3, 9])
@@ -153,10 +153,8 @@ def test_a_heavy_tail_lets_a_huge_effect_through(family):
 
 def test_a_wide_factor_keeps_its_quick_move_and_its_prior():
     rng = np.random.default_rng(5)
-    g, y = (
-        np.arange(6000) % 120,
-        rng.poisson(np.exp(rng.normal(0, 0.5, 120))[np.arange(6000) % 120]),
-    )
+    g = np.arange(6000) % 120
+    y = rng.poisson(np.exp(rng.normal(0, 0.5, 120))[np.arange(6000) % 120])
     data = {"y": y, "g": g, "x": rng.normal(size=6000)}
     prior = {"C(g)": student_t(5, 0, 0.6), "x": normal(0, 1e-6)}
     fit = covey.glm_cmcmc("y ~ 0 + C(g) + x", data, "poisson", prior=prior, seed=1)

@@ -170,10 +170,8 @@ def test_remainders_are_within_their_rates_and_make_up_the_likelihood(
     # A t's bound adds the sizes of terms in nu that mostly cancel.
     assert (worst / rates.at(rows)).max() > (0.02 if family.resists_outliers else 0.1)
 
-    points, is_heavy = (
-        0.7 * rng.normal(size=(3, 19, posterior.dimension)),
-        rng.random(len(rows)) < 0.2,
-    )
+    points = 0.7 * rng.normal(size=(3, 19, posterior.dimension))
+    is_heavy = rng.random(len(rows)) < 0.2
     z, _, rest = posterior.parts(points.reshape(57, -1))
     assert rates.region.holds(z).all()
     each = np.array(

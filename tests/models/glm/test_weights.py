@@ -7,6 +7,7 @@ from by_quantiles import worst_quantile
 from scipy import special, stats
 
 import covey
+from covey.families.base import Outcome
 from covey.priors import normal, student_t
 
 RESPONSES = {
@@ -204,3 +205,14 @@ def test_only_fits_with_the_same_weights_compare():
     pd.testing.assert_frame_equal(covey.compare(fits), covey.compare(whole), atol=0.4)
     with pytest.raises(ValueError, match="different weights"):
         covey.compare(fits | {"plain": covey.glm_cmcmc("y ~ x", data, seed=1)})
+
+
+@pytest.mark.parametrize("level", [0.05, 0.25, 0.5])
+def test_weighted_quantiles_lean_to_neither_side(level):
+    values, counts = np.linspace(-1, 1, 100), np.arange(100) % 3 + 1
+    light = Outcome(covey.gaussian(), values, weights=np.full(100, 0.1))
+    assert light.quantile(values, level) == pytest.approx(
+        -light.quantile(values, 1 - level), abs=0.03
+    )
+    whole = Outcome(covey.gaussian(), values, weights=1.0 * counts)
+    assert whole.quantile(values, level) == pytest.approx(np.quantile(values.repeat(counts), level))

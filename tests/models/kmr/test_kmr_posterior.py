@@ -148,10 +148,8 @@ def test_simulation_based_calibration(trials, intercept, nugget):
 def test_the_grid_in_phi_errs_far_less_than_monte_carlo(binary, nugget, seed):
     """At the default ESS, a probability's Monte Carlo error is up to 0.016."""
     schools = covey.datasets.schools(70, seed=seed)
-    y, trials = (
-        schools.data.obese.to_numpy(float),
-        schools.data.iloc[:, :2].sum(axis=1).to_numpy(float),
-    )
+    y = schools.data.obese.to_numpy(float)
+    trials = schools.data.iloc[:, :2].sum(axis=1).to_numpy(float)
     if binary:
         y, trials = 1.0 * (np.random.default_rng(seed).random(70) < y / trials), None
     locations, outcome = Locations(schools.Z), Outcome(covey.binomial(), y, trials)

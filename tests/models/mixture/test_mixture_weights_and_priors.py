@@ -64,10 +64,8 @@ def compared(kind, level="normal", slope="normal", sigma="bounded", weighting=No
     elif kind == "gaussian":
         override |= {"sigma2_shape": 6, "sigma2_scale": 6}
         sds = np.sqrt(6 / rng.gamma(6, size=(COUNT, 1)))
-    eta, y = (
-        beta[:, :1] + beta[:, 1:] * DATA.x.to_numpy() + sds * (h + has_id * u),
-        DATA[kind].array,
-    )
+    eta = beta[:, :1] + beta[:, 1:] * DATA.x.to_numpy() + sds * (h + has_id * u)
+    y = DATA[kind].array
     if kind == "gaussian":
         logs = stats.norm.logpdf(y, eta, sds)
     else:
@@ -192,11 +190,9 @@ def test_only_the_default_part_of_a_binary_prior_widens(slope, prior_only, monke
         made = model_of(*arguments)
         return replace(made, widening=made.widening._replace(strength=20.0))
 
-    model_of, (rates, variances, h, _), rng = (
-        sampler.model_of,
-        kernel_draws(),
-        np.random.default_rng(4),
-    )
+    model_of = sampler.model_of
+    rates, variances, h, _ = kernel_draws()
+    rng = np.random.default_rng(4)
     monkeypatch.setattr(sampler, "model_of", strong)
     options = {"prior_override": PRIOR, "standardize": False, "prior_only": prior_only, "seed": 1}
     options |= {"prior": {"x": TWINS[slope][0]}, "ess": ESS, "threads": 1}

@@ -36,7 +36,7 @@ class JointLevelPosterior(LevelPosterior):
     def __init__(self, search: ModeSearch, laplace: Laplace, entry: int) -> None:
         super().__init__(search, laplace, entry)
         model, self._width, self._origin = search.model, self.dimension, laplace.axes
-        self._extras = model.extras or Extras(model.outcome.family, model.scale_priors)
+        self._extras = model.extras or Extras(model.original, model.scale_priors)
         joint = laplace.joint or Joint(np.array([[laplace.axis_sd]]), np.zeros((1, self._width)))
         self._root, self._drift = joint.root, self._unplaced(joint.root.T @ joint.drift)
         if model.scale:

@@ -1,7 +1,6 @@
 """The Gaussian identity model, where the coefficients integrate out and draws are independent."""
 
 import functools
-import itertools
 import math
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from covey.fixed_effects.model import Glm
 from covey.fixed_effects.scale import Scale
 from covey.runtime.workers import slices
 from covey.sampling.grid import Grid
-from covey.sampling.location_scale import LocationScale
 
 # The largest error in sigma's log density, far below any Monte Carlo error.
 _TOLERANCE = 1e-4
@@ -102,15 +100,6 @@ class LinearPosterior:
         points = rng.standard_normal((count, len(self.basis) + 1))
         points[:, -1] = (self.grid.quantile(rng.random(count)) - centre) / spread
         return points
-
-    def modes(self) -> list[LocationScale]:
-        """In the same coordinates, the shape of each mode. Prior and data in conflict make two."""
-        (centre, spread), shapes = self.grid.centre_and_spread(), []
-        for bounds in itertools.pairwise([0, *self.grid.valleys(), 1]):
-            axes = (self.grid.quantile(np.linspace(*bounds, 50)[1:-1]) - centre) / spread
-            shapes.append(LocationScale.standard(len(self.basis) + 1))
-            shapes[-1].centre[-1], shapes[-1].root[-1, -1] = axes.mean(), axes.std()
-        return shapes
 
     def _precision(self, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ratio = np.square(self.reference / sigma)[:, None]

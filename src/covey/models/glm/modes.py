@@ -5,6 +5,7 @@ inverse links also level off as a mean goes to zero, can fit one part of the dat
 the inverse link can have a mode on each side of its pole.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,11 +14,13 @@ import numpy as np
 
 from covey.families.base import Outcome
 from covey.fixed_effects.laplace import Laplace
+from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import Derivatives, ModeSearch
 from covey.fixed_effects.scale import Scale
 from covey.linalg.design_matrix import squared_norms
 from covey.models.glm.posterior import ScaledPosterior
 from covey.priors.coefficients import NormalPrior
+from covey.sampling.grid import Grid
 from covey.sampling.location_scale import LocationScale
 
 # In log mass: a region this far below the best mode is not worth a visit.
@@ -32,24 +35,31 @@ _POOR_FIT = 0.1
 _Region = tuple[LocationScale, float, float]
 
 
-def find_modes(
-    search: ModeSearch, scale: Scale, first: Laplace
-) -> tuple[ScaledPosterior, list[LocationScale]]:
-    """The posterior about its best mode; and, unless that is all, every place with mass."""
-    modes = [first, *(search.diagonalised(search.mode(at)) for at in _other_starts(search, first))]
-    masses = np.fmax([_log_mass(search, scale, mode) for mode in modes], -np.inf)
-    best = modes[int(masses.argmax())]
-    others = [
-        _in_coordinates_of(best, mode)
-        for mode, mass in zip(modes, masses, strict=True)
-        if mass > masses.max() - NEGLIGIBLE
-    ]
-    regions = [region for region in others if np.linalg.norm(region[0].centre) > 1]
-    if search.model.outcome.family.has_plateau:
-        regions += _plateau(search, scale, best, masses.max()) + _partial_plateaus(search, best)
-    posterior = ScaledPosterior(search.likelihood, best, search.model)
-    guesses = [posterior.shape_of(*region) for region in regions]
-    return posterior, guesses and [LocationScale.standard(posterior.dimension), *guesses]
+def other_modes(search: ModeSearch, first: Laplace) -> list[Laplace]:
+    return [search.diagonalised(search.mode(start)) for start in _other_starts(search, first)]
+
+
+def other_shapes(search: ModeSearch, posterior: ScaledPosterior) -> list[LocationScale]:
+    """Of the places that are no mode of the coefficients: plateaus, and the scale's own modes."""
+    model, best, scale, shapes = search.model, posterior.laplace, posterior.scale, []
+    if not scale.prior.is_default and (grid := search.scale_grid(best)).valleys().size:
+        shapes = shapes_between_valleys(grid, best)
+    if model.outcome.family.has_plateau and not model.outcome.family.is_linear:
+        regions = _plateau(search, scale, best, log_mass(model, best)) + _partial_plateaus(
+            search, best
+        )
+        shapes += [posterior.shape_of(*region) for region in regions]
+    return shapes
+
+
+def shapes_between_valleys(grid: Grid, laplace: Laplace) -> list[LocationScale]:
+    """In the coordinates of a `ScaledPosterior`, for each mode of the scale's marginal."""
+    shapes = []
+    for bounds in itertools.pairwise([0, *grid.valleys(), 1]):
+        axes = (grid.quantile(np.linspace(*bounds, 50)[1:-1]) - laplace.axis) / laplace.axis_sd
+        shapes.append(LocationScale.standard(len(laplace.centre) + 1))
+        shapes[-1].centre[-1], shapes[-1].root[-1, -1] = axes.mean(), axes.std()
+    return shapes
 
 
 def is_strained(prior: NormalPrior, mode: Laplace) -> bool:
@@ -60,7 +70,7 @@ def _other_starts(search: ModeSearch, first: Laplace) -> Iterator[Laplace]:
     outcome, prior = search.model.original, search.model.prior
     if is_strained(prior, first):
         yield search.best_of(prior.mean[None], np.linalg.inv(prior.root), from_the_data=True)
-    if not outcome.family.has_plateau:
+    if outcome.family.is_linear or not outcome.family.has_plateau:
         return
     yield search.after_one_step(first, _about_the_response(outcome, leftovers=False))
     if -2 * first.fit > _POOR_FIT * outcome.total(outcome.y**2):
@@ -90,16 +100,13 @@ def _scale_terms(scale: Scale, fit: float, axis: float, axis_sd: float) -> float
     return float(density + np.log(axis_sd))
 
 
-def _log_mass(search: ModeSearch, scale: Scale, mode: Laplace) -> float:
-    log_prior = (
-        search.model.prior.log_density(mode.centre) + 0.5 * np.log(mode.prior_precision).sum()
+def log_mass(model: Glm, mode: Laplace) -> float:
+    log_prior = float(
+        model.prior.log_density(mode.centre) + 0.5 * np.log(mode.prior_precision).sum()
     )
-    return float(log_prior) + _scale_terms(scale, mode.fit, mode.axis, mode.axis_sd)
-
-
-def _in_coordinates_of(best: Laplace, mode: Laplace) -> _Region:
-    moved = np.linalg.solve(best.basis, np.column_stack([mode.centre - best.centre, mode.basis]))
-    return LocationScale(moved[:, 0], moved[:, 1:]), mode.axis, mode.axis_sd
+    if model.scale is None:
+        return log_prior + mode.fit
+    return log_prior + _scale_terms(model.scale, mode.fit, mode.axis, mode.axis_sd)
 
 
 def _plateau(search: ModeSearch, scale: Scale, best: Laplace, best_mass: float) -> list[_Region]:

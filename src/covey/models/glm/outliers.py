@@ -85,7 +85,7 @@ def check_proper(model: Glm, mode: Laplace) -> None:
     gaps, spreads = np.abs(y - model.matrix.times(mode.centre)), np.abs(y - np.median(y))
     rounding = 1e-9 * np.median(spreads[spreads > 0]) + 1e-13 * np.abs(y)
     exact = outcome.total(1.0 * (gaps <= rounding))
-    if not of_scale.lower and exact - len(model.qr.pivots) - 1 > of_freedom.lower * (
+    if not of_scale.lower and exact - len(model.qr.pivots) - 1 >= of_freedom.lower * (
         model.count - exact
     ):
         raise ValueError(

@@ -7,23 +7,21 @@ import numpy as np
 from covey.backends.dispatch import Likelihood, choose_likelihood, cpu_likelihood
 from covey.errors import check_choice
 from covey.families.base import Family
-from covey.fixed_effects.joint_newton import JointSearch, search_for
+from covey.fixed_effects.joint_newton import search_for
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.newton import ModeSearch
-from covey.fixed_effects.stand_ins import with_matched_stand_ins
 from covey.models.glm.expansion import Expansion
 from covey.models.glm.joint_levels import JointLevelPosterior
 from covey.models.glm.jumping import Jumps
 from covey.models.glm.levels import LevelPosterior, widest_factor
 from covey.models.glm.linear import LinearPosterior
-from covey.models.glm.modes import find_modes
+from covey.models.glm.modes import shapes_between_valleys
+from covey.models.glm.places import find_places
 from covey.models.glm.posterior import Posterior, ScaledPosterior
-from covey.models.glm.rivals import joint_posterior
 from covey.models.glm.saturated import screened_start
 from covey.models.glm.skew import unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
-from covey.priors.coefficients import NormalPrior
 from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
 from covey.sampling.moves.direct import Direct
@@ -65,38 +63,27 @@ def plan(
 ) -> tuple[Posterior, Start]:
     particles, family = settings.particles(model.dimension, move), model.outcome.family
     planner = _Planner(model, likelihood, move, particles, settings.covit, rng, workers)
-    if family.is_linear:
+    search, prior = search_for(model, likelihood, workers), model.prior
+    if family.is_linear and not prior.shaped:
         return planner.linear()
-
-    def mode_under(prior: NormalPrior, last: Laplace) -> Laplace:
-        return search_for(model.with_prior(prior), likelihood, workers).mode(last)
-
-    first = mode or search_for(model, likelihood, workers).first_mode()
-    prior, mode = with_matched_stand_ins(model.prior, first, mode_under)
-    search = search_for(
-        model if prior is model.prior else model.with_prior(prior), likelihood, workers
-    )
+    if family.is_linear and move == "direct":
+        raise ValueError("move='direct' needs normal priors on the coefficients.")
+    if family.is_linear and not (linear := LinearPosterior.of(model)).grid.valleys().size:
+        mode = linear.laplace()
+    mode = mode or search.first_mode()
     # Other modes are sought first, unless none could be: that takes several decompositions.
     is_plain = not (prior.shaped or family.resists_outliers or family.has_plateau)
-    has_one_mode = is_plain and (prior.is_default or not model.scale_priors)
+    are_defaults = prior.is_default and all(own.is_default for own in model.scale_priors)
+    has_one_mode = is_plain and (are_defaults or not model.scale_priors)
     if has_one_mode and (found := planner.by_levels(search, mode)):
         return found
-    posterior, modes = _with_modes(search, mode)
+    search, posterior, modes = find_places(search, mode)
     jumps = Jumps.of(posterior, model, workers)
     if not (has_one_mode or modes or jumps) and (
         found := planner.by_levels(search, posterior.laplace)
     ):
         return found
     return planner.around(posterior, modes, jumps)
-
-
-def _with_modes(search: ModeSearch, mode: Laplace) -> tuple[Posterior, list[LocationScale]]:
-    model, mode = search.model, search.diagonalised(mode) if mode.sums else mode
-    if isinstance(search, JointSearch):
-        return joint_posterior(search, mode)
-    if model.scale is not None:
-        return find_modes(search, model.scale, mode)
-    return Posterior(search.likelihood, mode, model.prior), []
 
 
 @dataclass(frozen=True)
@@ -110,25 +97,13 @@ class _Planner:
     workers: Workers
 
     def linear(self) -> tuple[Posterior, Start]:
-        model = self.model
-        if self.move == "direct" and model.prior.shaped:
-            raise ValueError("move='direct' needs normal priors on the coefficients.")
-        fits = [LinearPosterior.of(model)]
-
-        def mode_under(prior: NormalPrior, last: Laplace) -> Laplace:
-            fits[0] = LinearPosterior.of(model.with_prior(prior))
-            return fits[0].laplace()
-
-        laplace, linear = (
-            with_matched_stand_ins(model.prior, fits[0].laplace(), mode_under)[1],
-            fits[0],
-        )
-        posterior = ScaledPosterior(self.likelihood, laplace, linear.model)
-        if self.move in ("auto", "direct") and not model.prior.shaped:
+        laplace = (linear := LinearPosterior.of(self.model)).laplace()
+        posterior = ScaledPosterior(self.likelihood, laplace, self.model)
+        if self.move in ("auto", "direct"):
             points = np.zeros((self.particles, posterior.dimension))
             return posterior, Start(Direct(linear.draw_points), points)
-        modes = linear.modes() if len(linear.grid.valleys()) else []
-        return self.around(posterior, modes, Jumps.of(posterior, model, self.workers))
+        modes = shapes_between_valleys(linear.grid, laplace)
+        return self.around(posterior, modes if len(modes) > 1 else [], None)
 
     def by_levels(self, search: ModeSearch, mode: Laplace) -> tuple[Posterior, Start] | None:
         model, entry = self.model, widest_factor(self.model)

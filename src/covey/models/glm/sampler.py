@@ -95,6 +95,9 @@ class GlmSampler(Sampler):
             names = coefficient_names(table.design, family)
             state = replace(state, backend=backend)
             notes = []
+            if not (are_finite := np.isfinite(run.draws.sum(axis=(0, 1)))).all():
+                name = (names + family.parameter_names)[are_finite.argmin()]
+                raise ValueError(f"The draws of {name} overflow. Give it a less vague prior.")
             if not table.prior_only:
                 state = replace(
                     state, overdispersion=overdispersion(table.design, model, target.laplace.centre)

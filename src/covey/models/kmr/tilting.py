@@ -37,10 +37,8 @@ def tilted(
     variances = covariance.diagonal(axis1=1, axis2=2)
     precisions, slopes = np.maximum(1 / variances - 1, 1e-10), means / variances
     # Cells follow the prior, the likelihood, the stand-in's posterior, and the way between.
-    peaks, middle = (
-        slopes / precisions,
-        (held.quantiles[len(held.quantiles) // 2] - centres) / spreads,
-    )
+    peaks = slopes / precisions
+    middle = (held.quantiles[len(held.quantiles) // 2] - centres) / spreads
     others = [
         peaks + _AROUND[:, None, None] / np.sqrt(precisions),
         means + _AROUND[:, None, None] * np.sqrt(variances),
