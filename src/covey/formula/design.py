@@ -14,6 +14,7 @@ from covey.errors import listed, suggestion
 from covey.families.base import Family, Outcome
 from covey.families.response import Response
 from covey.formula.coding import Layout, check_logicals
+from covey.formula.components import Component
 from covey.formula.evaluation import Evaluator, Numbers, Transforms
 from covey.formula.functions import Levels
 from covey.formula.imputations import MOST_IMPUTATIONS, one_of
@@ -53,6 +54,7 @@ class Design:
     terms: dict[str, list[int]]
     levels: dict[str, pd.Index]
     transforms: Transforms
+    components: Sequence[Component] = ()
     imputations: int = 1
     weighting: Weighting | None = None
     rows_unexposed: int = 0
@@ -83,7 +85,8 @@ class Design:
             part = replace(self, columns=columns, response=response, offset=offset, imputations=1)
             repeats = self.repeats and repeats_in([self.repeats.places[rows]], self.rows)
             distinct = self.rows_at(rows.start + repeats.chosen if repeats else rows)
-            parts.append(replace(part, distinct=distinct, repeats=repeats))
+            components = [component[rows] for component in self.components]
+            parts.append(replace(part, distinct=distinct, repeats=repeats, components=components))
         return parts
 
     def rows_at(self, rows: Positions) -> DesignMatrix:

@@ -1,0 +1,1 @@
+"""GLMs with group terms or smooths."""
