@@ -56,7 +56,7 @@ def check_labels(name: str, values: pd.Categorical, is_declared: bool) -> None:
             raise ValueError(dates_message(name))
         _check_numbers(name, levels, counts)
         check_marks(name, levels)
-        _check_spellings(name, levels)
+        check_spellings(name, levels)
     elif len({isinstance(level, numbers.Real) for level in levels}) == 2:
         # Stata and SPSS label some of a number's codes, such as 99 for a refusal.
         _check_numbers(name, [str(level) for level in levels], counts)
@@ -118,7 +118,7 @@ def _check_numbers(name: str, levels: list[str], counts: np.ndarray) -> None:
     )
 
 
-def _check_spellings(name: str, levels: list[str]) -> None:
+def check_spellings(name: str, levels: list[str]) -> None:
     """Refuses labels that a person would take for the same."""
     spellings: dict[str, list[str]] = {}
     for level in levels:

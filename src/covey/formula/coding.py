@@ -14,7 +14,7 @@ from formulaic.transforms import encode_contrasts
 from covey.formula.evaluation import Numbers
 from covey.formula.functions import Levels
 from covey.formula.limits import check_cells, check_width
-from covey.formula.parsing import Expression
+from covey.formula.parts import Expression
 from covey.linalg.design_matrix import DesignMatrix, Positions
 from covey.linalg.repeats import Repeats, repeats_in
 from covey.runtime.workers import Workers
@@ -24,7 +24,7 @@ from covey.runtime.workers import Workers
 _LEAST_COLUMNS_PER_ENTRY, _LEAST_SAVING = 4, 10
 
 _Terms = Sequence[tuple[Expression, ...]]
-_Values = dict[str, Numbers | Levels]
+Values = dict[str, Numbers | Levels]
 _Product = list[tuple[Expression, bool]]
 
 
@@ -62,7 +62,7 @@ class _Coded:
 class Layout:
     """The columns of a design, known before any of it is allocated."""
 
-    def __init__(self, terms: _Terms, values: _Values) -> None:
+    def __init__(self, terms: _Terms, values: Values) -> None:
         # A term's own width is known at once, where working out all the products can take long.
         for term in terms:
             _check_width([[(factor, False) for factor in term]], values)
@@ -151,7 +151,7 @@ class Layout:
         return out
 
 
-def check_logicals(terms: _Terms, values: _Values) -> None:
+def check_logicals(terms: _Terms, values: Values) -> None:
     """R takes a logical as a factor, and Python as 0 and 1. Mostly the two give one model."""
     logical = {code for code, v in values.items() if isinstance(v, Numbers) and v.is_logical}
     codes = [frozenset(factor.code for factor in term) for term in terms]
@@ -173,7 +173,7 @@ def check_logicals(terms: _Terms, values: _Values) -> None:
                     )
 
 
-def _spanning(values: _Values) -> set[str]:
+def _spanning(values: Values) -> set[str]:
     """The factors whose columns add up to the intercept."""
     return {code for code, v in values.items() if isinstance(v, Levels) or v.spans_intercept}
 
@@ -206,7 +206,7 @@ def _products(terms: _Terms, spanning: Collection[str]) -> list[list[_Product]]:
     ]
 
 
-def _width(product: _Product, values: _Values, as_factors: Collection[str] = ()) -> int:
+def _width(product: _Product, values: Values, as_factors: Collection[str] = ()) -> int:
     def columns(code: str) -> int:
         if isinstance(value := values[code], Levels):
             return len(value.values.categories)
@@ -215,7 +215,7 @@ def _width(product: _Product, values: _Values, as_factors: Collection[str] = ())
     return math.prod(columns(factor.code) - reduced for factor, reduced in product)
 
 
-def _check_width(products: Sequence[_Product], values: _Values) -> None:
+def _check_width(products: Sequence[_Product], values: Values) -> None:
     widths = [_width(product, values) for product in products]
     blame = ""
     if max(widths, default=0) > 100:

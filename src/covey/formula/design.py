@@ -2,9 +2,8 @@
 
 import collections
 import functools
-import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,18 +13,21 @@ from covey.errors import listed, suggestion
 from covey.families.base import Family, Outcome
 from covey.families.response import Response
 from covey.formula.coding import Layout, check_logicals
-from covey.formula.components import Component
+from covey.formula.components import Component, check_distinct
 from covey.formula.evaluation import Evaluator, Numbers, Transforms
 from covey.formula.functions import Levels
+from covey.formula.groups import group_component, ids_of
 from covey.formula.imputations import MOST_IMPUTATIONS, one_of
-from covey.formula.parsing import Expression, Formula, parse
+from covey.formula.levels import fitted_factor, with_used_levels
+from covey.formula.parsing import parse
+from covey.formula.parts import Expression, Formula
 from covey.formula.preparing import (
     checked,
     complete_rows,
-    used_levels,
     without_unexposed,
     without_unused_levels,
 )
+from covey.formula.smooths import smooth_components, with_lines
 from covey.formula.table import Columns, Table
 from covey.formula.weights import Weighting, taught_by_repeats
 from covey.linalg.design_matrix import DesignMatrix, Positions
@@ -38,7 +40,8 @@ class Design:
     """`distinct` has the design's rows, less any `repeats`.
 
     `sources` are the data's columns behind each coefficient, and `terms` have the positions of
-    their own. `levels`, by factor, and `transforms` are what new rows must be coded with.
+    their own. New rows are coded with the `levels` of each factor, the `transforms` and the `ids`
+    of each grouping. `components` has those of the group terms, in order, and then the smooths'.
     `rows_unexposed` and `rows_weightless` count those left out for no exposure, and for no weight.
     """
 
@@ -55,6 +58,7 @@ class Design:
     levels: dict[str, pd.Index]
     transforms: Transforms
     components: Sequence[Component] = ()
+    ids: dict[str, pd.Index] = field(default_factory=dict)
     imputations: int = 1
     weighting: Weighting | None = None
     rows_unexposed: int = 0
@@ -146,11 +150,12 @@ def build_design(
     # The fit outlives the user's table, so it needs its own columns; the matrix holds most.
     shared = _plain_terms(formula, columns)
     owned = {name: own if name in shared else own.copy() for name, own in columns.values.items()}
-    transforms = Transforms()
+    transforms, frequencies = Transforms(), None
     if weighting and not weighting.is_survey:
-        transforms = taught_by_repeats(formula, columns, weighting.of(columns, len(tables)))
+        frequencies = weighting.of(columns, len(tables))
+        transforms = taught_by_repeats(formula, columns, frequencies)
     evaluate = Evaluator(replace(columns, values=owned), transforms, teaches=True, is_strict=True)
-    design = design_from(formula, evaluate, workers, extra_columns, reserved)
+    design = design_from(formula, evaluate, workers, extra_columns, reserved, frequencies)
     for name in shared:
         column = design.names.index(name)
         owned[name] = owned[name].copy() if design.repeats else design.distinct.column(column)
@@ -184,20 +189,33 @@ def design_from(
     workers: Workers,
     extra_columns: Sequence[str],
     reserved: Collection[str] = (),
+    frequencies: np.ndarray | None = None,
 ) -> Design:
+    """`frequencies` matter only to a smooth that the transforms have yet to learn."""
     columns = evaluate.columns
     response = _response(formula.response, evaluate)
-    values = {factor.code: _fitted_factor(factor, evaluate) for factor in formula.factors}
+    values = {factor.code: fitted_factor(factor, evaluate) for factor in formula.factors()}
+    formula = with_lines(formula, values) if formula.smooths else formula
     layout = Layout(formula.terms, values)
-    _check_names(layout.names, reserved)
+    ids = {part.code: ids_of(part, evaluate) for part in formula.ids}
+    components = [group_component(term, ids, values) for term in formula.groups]
+    for smooth in formula.smooths:
+        components += smooth_components(smooth, values, evaluate.transforms, frequencies)
     if evaluate.is_strict:
-        check_logicals(formula.terms, values)
+        check_distinct(components)
+        for terms in (formula.terms, *(term.terms for term in formula.groups)):
+            check_logicals(terms, values)
+    variances = [name for own in components for name in own.sd_names + own.cor_names]
+    _check_names(layout.names, [*reserved, *variances])
     offset = evaluate.total(formula.offsets)
     repeats = layout.repeats(len(columns))
     matrix = layout.whole_matrix(len(columns), repeats, workers)
     levels = {code: v.values.categories for code, v in values.items() if isinstance(v, Levels)}
     coding = layout.names, layout.sources, layout.terms, levels, evaluate.transforms
-    return Design(formula, extra_columns, columns, response, matrix, repeats, offset, *coding)
+    varying = components, {code: own.categories for code, own in ids.items()}
+    return Design(
+        formula, extra_columns, columns, response, matrix, repeats, offset, *coding, *varying
+    )
 
 
 def _plain_terms(formula: Formula, columns: Columns) -> set[str]:
@@ -206,38 +224,6 @@ def _plain_terms(formula: Formula, columns: Columns) -> set[str]:
     plain = {term[0].label for term in formula.terms if len(term) == 1 and term[0].is_lookup}
     floats = {name for name, column in columns.values.items() if column.dtype == float}
     return (plain & floats) - elsewhere
-
-
-def _fitted_factor(factor: Expression, evaluate: Evaluator) -> Numbers | Levels:
-    raw = evaluate.raw(factor)
-    value = evaluate.classify(factor, raw)
-    if isinstance(value, Numbers):
-        if evaluate.is_strict and not factor.is_lookup:
-            compares = re.search(r"[=!]=|[<>]| in ", factor.code)
-            if np.isscalar(raw) or (compares and not any(map(np.ptp, value.columns.values()))):
-                raise ValueError(
-                    f"{factor.label} is the same in every row. Check what it computes."
-                )
-        return value
-    value = _with_used_levels(factor.label, value)
-    if len(value.values.categories) == 1:
-        raise ValueError(
-            f"{factor.label} has the one level {value.values.categories.tolist()[0]!r} in the "
-            "rows used, so it has no effect to estimate. Take it out of the formula."
-        )
-    return value
-
-
-def _with_used_levels(label: str, value: Levels) -> Levels:
-    values = used_levels(value.values)
-    if value.baseline is not None:
-        levels = values.categories.tolist()
-        matches = [level for level in levels if value.baseline in (level, str(level))]
-        if not matches:
-            raise ValueError(f"{label} has no level {value.baseline!r}, only {listed(levels)}.")
-        levels.remove(matches[0])
-        values = values.reorder_categories([matches[0], *levels])
-    return replace(value, values=values)
 
 
 def _response(expression: Expression, evaluate: Evaluator) -> Response:
@@ -256,7 +242,7 @@ def _response(expression: Expression, evaluate: Evaluator) -> Response:
         return Response(label, row_name, tuple(value.columns.values()), is_logical=value.is_logical)
     values = value.values
     if len(values.categories) != 2 or value.baseline is not None:
-        values = _with_used_levels(label, value).values
+        values = with_used_levels(label, value).values
     if not values.ordered and value.baseline is None and values.categories.dtype.kind == "O":
         # By code point "Yes" would come before "no", and every sign would be reversed.
         alphabetical = sorted(values.categories, key=lambda level: str(level).casefold())

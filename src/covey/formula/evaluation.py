@@ -11,7 +11,8 @@ from covey.formula import semantics
 from covey.formula.bases import Basis
 from covey.formula.columns import as_stored, as_variable
 from covey.formula.functions import NAMESPACE, NAMESPACE_BEFORE_FORMAT_4, Levels, is_stateful
-from covey.formula.parsing import TOO_DEEP, Expression
+from covey.formula.parsing import TOO_DEEP
+from covey.formula.parts import Expression
 from covey.formula.table import Columns
 
 
@@ -96,11 +97,14 @@ class Evaluator:
         if not isinstance(value, Levels):
             source = self.columns.values[expression.columns[0]] if expression.is_lookup else value
             return Numbers({label: self.numbers(label, value)}, is_logical=_kind(source) == "b")
+        self.check_levels(label, value)
+        return self._with_whole_levels(expression, value)
+
+    def check_levels(self, label: str, value: Levels) -> None:
         self._check_length(label, value.values)
         if (value.values.codes < 0).any():
             row = self.columns.row_name(int(value.values.codes.argmin()))
             raise ValueError(f"{label} has no level in {row}.")
-        return self._with_whole_levels(expression, value)
 
     def numbers(self, label: str, value: Any, may_be_log_of_zero: bool = False) -> np.ndarray:
         if isinstance(value, Levels) or _kind(value) in "OU":

@@ -7,58 +7,107 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import listed
-from covey.formula.coding import Layout
-from covey.formula.columns import Column, as_stored, as_typed, normalise
+from covey.formula.coding import Layout, Values
+from covey.formula.columns import Column, as_typed, normalise
+from covey.formula.components import Component
 from covey.formula.design import Design
 from covey.formula.evaluation import Evaluator, Numbers
 from covey.formula.functions import Levels
-from covey.formula.parsing import Expression
+from covey.formula.groups import group_component, ids_of
+from covey.formula.levels import with_levels, with_more_levels
+from covey.formula.parts import Expression
+from covey.formula.smooths import smooth_components
 from covey.formula.table import Columns, Table
 
 
 @dataclass(frozen=True)
 class NewRows:
-    """`columns` holds the complete rows, and knows where they stood among all."""
+    """`columns` holds the complete rows, and knows where they stood among all.
+
+    `components` are in the order of the design's, with None for group terms that were not asked
+    for. A level that the fit did not have comes after all of those that it did.
+    """
 
     columns: Columns
     layout: Layout
     offset: np.ndarray | None
     trials: np.ndarray | None
+    components: list[Component | None]
 
 
 def new_rows(
-    design: Design, data: Any, required: list[str], with_trials: bool, counts_events: bool
+    design: Design,
+    data: Any,
+    required: list[str],
+    with_trials: bool,
+    counts_events: bool,
+    with_groups: bool = True,
 ) -> NewRows:
     """Other columns of the model are read if they are there, and may have gaps."""
     formula, table, optional = design.formula, Table(data, "newdata"), list(design.extra_columns)
+    if not with_groups:
+        needed = {*formula.columns(groups=False), *optional}
+        required = [name for name in required if name in needed]
     with_trials = with_trials and len(design.response.columns) == 2
     if with_trials:
         optional += formula.response.columns
     names = dict.fromkeys(required + [name for name in optional if name in table.names])
     columns = table.read(list(names), trim=False)
     columns = columns.complete(ignoring=set(optional) - set(required))[0]
-    columns = replace(columns, values=columns.values | _as_fitted(columns, design))
-    _check_row_by_row(design)
+    columns = replace(columns, values=columns.values | _as_fitted(columns, design, with_groups))
+    _check_row_by_row(design, with_groups)
     some = columns if len(columns) else design.columns.subset(np.arange(1))
     evaluate = Evaluator(some, design.transforms)
-    values = {factor.code: _fitted_coding(factor, evaluate, design) for factor in formula.factors}
+    factors = formula.factors(groups=with_groups)
+    values = {factor.code: _fitted_coding(factor, evaluate, design) for factor in factors}
     trials = _trials(design, evaluate) if with_trials else None
     offset = evaluate.total(formula.offsets, may_be_log_of_zero=counts_events)
-    return NewRows(columns, Layout(formula.terms, values), offset, trials)
+    found = _components(design, evaluate, values, with_groups)
+    components = [own and own[: len(columns)] for own in found]
+    return NewRows(columns, Layout(formula.terms, values), offset, trials, components)
 
 
-def _as_fitted(columns: Columns, design: Design) -> dict[str, Column]:
+def _components(
+    design: Design, evaluate: Evaluator, values: Values, with_groups: bool
+) -> list[Component | None]:
+    formula = design.formula
+    components: list[Component | None] = [None] * len(formula.groups)
+    if with_groups:
+        ids = {
+            part.code: with_more_levels(ids_of(part, evaluate), design.ids[part.code])
+            for part in formula.ids
+        }
+        pairs = zip(formula.groups, design.components, strict=False)
+        components = [group_component(term, ids, values, fitted) for term, fitted in pairs]
+    for smooth in formula.smooths:
+        components += smooth_components(smooth, values, design.transforms)
+    return components
+
+
+def _as_fitted(columns: Columns, design: Design, with_groups: bool) -> dict[str, Column]:
     """The predictors, with the fit's own levels in its own order, and at its precision."""
     texts = (name for name, column in columns.values.items() if isinstance(column, pd.Categorical))
     found = {name: normalise(name, pd.Series(columns.values[name])) for name in texts}
-    computed = design.formula.computed_columns()
-    for expression in design.formula.expressions(response=False):
+    formula, computed = design.formula, design.formula.computed_columns()
+    strict = formula.factors(groups=with_groups) + formula.offsets
+    # Ids may be new, and are matched once they are evaluated. Only an order is needed before that.
+    for expression in formula.ids if with_groups else []:
+        for name in set(expression.columns) & computed:
+            column, fitted = found.get(name, columns.values[name]), design.columns.values[name]
+            if not isinstance(fitted, pd.Categorical):
+                if not isinstance(column, pd.Categorical):
+                    found[name] = _at_fitted_precision(column, fitted)
+            elif fitted.ordered:
+                found[name] = with_more_levels(
+                    pd.Categorical(column), fitted.categories
+                ).as_ordered()
+    for expression in strict:
         for alias, variable in expression.variables.items():
             name = variable.column
             column, fitted = columns.values[name], design.columns.values[name]
             if isinstance(fitted, pd.Categorical):
                 if f"{alias}.str." not in expression.code:  # Such a term can read any text.
-                    found[name] = _with_levels(name, column, fitted.dtype, columns)
+                    found[name] = with_levels(name, column, fitted.dtype, columns)
             elif isinstance(column, pd.Categorical):
                 if column.categories.dtype.kind in "biuf":
                     found[name] = np.asarray(column)
@@ -93,41 +142,10 @@ def _fitted_coding(factor: Expression, evaluate: Evaluator, design: Design) -> N
     if isinstance(value, Numbers):
         value = Levels(pd.Categorical(next(iter(value.columns.values()))))
     dtype = pd.CategoricalDtype(levels)
-    return replace(value, values=_with_levels(factor.label, value.values, dtype, evaluate.columns))
+    return replace(value, values=with_levels(factor.label, value.values, dtype, evaluate.columns))
 
 
-def _with_levels(
-    label: str, values: Column, fitted: pd.CategoricalDtype, columns: Columns
-) -> pd.Categorical:
-    given, levels = pd.Categorical(as_stored(values)), fitted.categories.tolist()
-    # True equals 1 here, as in a formula. Failing that, a value is matched as it would be written.
-    places = {level: place for place, level in enumerate(levels)}
-    written = {_written(level): place for place, level in enumerate(levels)}
-    has_text = any(isinstance(level, str) for level in levels)
-
-    def place_of(value: Any) -> int:
-        if isinstance(value, str) and value not in places and str(value.encode()) in places:
-            return places[str(value.encode())]  # Files before format 4 hold bytes as "b'F'".
-        may_differ = has_text or not isinstance(value, str) or fitted.categories.dtype.kind in "MO"
-        return places.get(value, written.get(_written(value), -1) if may_differ else -1)
-
-    codes = np.array([*map(place_of, given.categories.tolist()), -1])[given.codes]
-    if (codes < 0).any():
-        row = int(codes.argmin())
-        raise ValueError(
-            f"{label} has the level {given.categories.tolist()[given.codes[row]]!r} in "
-            f"{columns.row_name(row)}, which the fit did not have. Its levels are {listed(levels)}."
-        )
-    return pd.Categorical.from_codes(codes, dtype=fitted)
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, float) and value == np.float32(value).item():
-        return str(np.float32(value)).removesuffix(".0")
-    return str(value).strip().removesuffix(" 00:00:00")
-
-
-def _check_row_by_row(design: Design) -> None:
+def _check_row_by_row(design: Design, with_groups: bool) -> None:
     """A term such as a rank or a running total has no meaning for rows outside the fit."""
     formula, rows = design.formula, np.arange(len(design.columns))
     samples = [rows[:5], rows[:-6:-1], *rows[:: 1 + len(rows) // 7, None]]
@@ -139,7 +157,7 @@ def _check_row_by_row(design: Design) -> None:
             return np.asarray(value.values, dtype=object)
         return np.column_stack(list(value.columns.values()))
 
-    for expression in formula.expressions(response=False):
+    for expression in formula.expressions(response=False, groups=with_groups):
         if expression.is_lookup:
             continue
         whole = evaluated(expression)

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from covey.errors import MissingDataWarning, warn
-from covey.formula.ambiguity import check_labels, check_marks, check_success
+from covey.formula.ambiguity import check_labels, check_marks, check_spellings, check_success
 from covey.formula.columns import as_typed
 from covey.formula.evaluation import Evaluator, Transforms
 from covey.formula.imputations import complete_in_all, stacked
-from covey.formula.parsing import Formula
+from covey.formula.parts import Formula
 from covey.formula.table import Columns, Table
 
 
@@ -25,14 +25,17 @@ def checked(formula: Formula, columns: Columns, extra_columns: Sequence[str]) ->
     values, computed = dict(columns.values), formula.computed_columns()
     variables = (used for part in formula.expressions() for used in part.variables.values())
     unmarked = {used.column for used in variables if not used.as_stored}
+    ids = {part.columns[0] for part in formula.ids if part.is_lookup}
     for name, column in values.items():
         if name in computed:
             values[name] = as_typed(column)
         if isinstance(column, pd.Categorical):
             if name in unmarked:
                 check_labels(name, column, name in columns.declared)
-            elif name in extra_columns and name not in columns.declared:
-                check_marks(name, used_levels(column).categories.tolist())
+            elif (name in extra_columns or name in ids) and name not in columns.declared:
+                check_marks(name, labels := used_levels(column).categories.tolist())
+                if name in ids:
+                    check_spellings(name, labels)
             if name == _response_column(formula):
                 values[name] = _with_success(name, column, name in columns.declared)
     return replace(columns, values=values)

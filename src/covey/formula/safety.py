@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from covey.formula.functions import NAMESPACE
-from covey.formula.parsing import Expression, Formula
+from covey.formula.parts import Expression, Formula
 
 _NUMPY_NAMES = {
     *(name for name, value in vars(np).items() if isinstance(value, np.ufunc)),

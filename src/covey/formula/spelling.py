@@ -15,7 +15,7 @@ from covey.formula.functions import LEVEL_FUNCTIONS, NAMESPACE, R_SPELLINGS
 from covey.formula.limits import check_width
 
 STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_TOKEN = re.compile(
+TOKEN = re.compile(
     rf"""(?P<quoted>`[^`]+`|Q\(\s*(?:{STRING})\s*\))
     |(?P<string>{STRING})
     |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
@@ -27,11 +27,24 @@ _ALIAS = re.compile(rf"{STRING}|\b(_v\d+_)")
 _ARITHMETIC = {"^": "**", "%%": "%", "%/%": "//"}
 _LOGIC = {"!": "not", "&&": "&", "||": "|", "%in%": "in"}
 _PYTHON_SYMBOLS = _ARITHMETIC | _LOGIC
-_FOR_BRMS = {
+_ADVICE = {
     "weights": " Name the column in the argument weights= or survey_weights=.",
     "trials": " Write the response as cbind(successes, trials - successes).",
+    "s": " A smooth must be a term of its own, added with '+'. For a curve in each group, write "
+    "s(x, by=g).",
+    **dict.fromkeys(
+        ("te", "ti", "t2"),
+        " Smooths are of one number. For a surface, cross two splines: ns(x, df=4) * ns(z, df=4).",
+    ),
+    **dict.fromkeys(
+        ("gr", "mm", "us", "diag", "ar1"),
+        " A group term is written (1 + x | g), or (1 + x || g) for no correlations.",
+    ),
 }
 _PYTHON_WORDS = ("True", "False", "None", "and", "or", "not", "in")
+
+# Its kind, which is a group of `TOKEN`, and its text.
+Token = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,22 +59,19 @@ class Speller:
         self.columns = columns
         self.variables: dict[str, Variable] = {}
         self._aliases: dict[Variable, str] = {}
+        self._dot: list[str] = []
+        self._taken = 0
 
-    def sides(self, formula: str, outside_dot: Collection[str]) -> tuple[str, str]:
-        """The response as a Python expression, and the right side for formulaic."""
-        self._refuse_unquoted_columns(formula)
-        tokens = [(match.lastgroup or "", match.group()) for match in _TOKEN.finditer(formula)]
-        if ("symbol", "~") not in tokens[1:-1]:
-            raise ValueError(
-                f"The formula must have the form 'response ~ predictors', not {formula!r}."
-            )
-        tilde = tokens.index(("symbol", "~"), 1)
-        left = self._rewrite(tokens[:tilde], as_code=True, dot=[])
-        taken = {variable.column for variable in self.variables.values()} | set(outside_dot)
-        dot = [column for column in self.columns if column not in taken]
-        right = self._rewrite(tokens[tilde + 1 :], as_code=False, dot=dot)
-        check_width(len(self.variables) - len(taken) - right.count("-"))
-        return left, right
+    def set_dot(self, outside: Collection[str]) -> None:
+        """From now on, '.' stands for the columns that are neither spelt yet nor `outside` it."""
+        taken = {variable.column for variable in self.variables.values()} | set(outside)
+        self._dot = [column for column in self.columns if column not in taken]
+        self._taken = len(taken)
+
+    def fixed_terms(self, tokens: Sequence[Token]) -> str:
+        right = self.rewrite(tokens)
+        check_width(len(self.variables) - self._taken - right.count("-"))
+        return right
 
     def variables_in(self, code: str) -> dict[str, Variable]:
         return {alias: self.variables[alias] for alias in _ALIAS.findall(code) if alias}
@@ -80,7 +90,8 @@ class Speller:
         self.variables.setdefault(alias, variable)
         return alias
 
-    def _rewrite(self, tokens: Sequence[tuple[str, str]], as_code: bool, dot: list[str]) -> str:
+    def rewrite(self, tokens: Sequence[Token], as_code: bool = False, as_ids: bool = False) -> str:
+        """As a Python expression, or as terms for formulaic. Ids are taken as they are stored."""
         texts = ["", "", *(text for _, text in tokens), ""]
         in_code = [as_code]  # One entry for each open bracket: is it Python inside?
         rewritten = []
@@ -100,7 +111,7 @@ class Speller:
                 else:
                     _check_operator(text, texts[: position + 2], after)
             elif kind == "number" and not in_code[-1] and before not in ("^", "**"):
-                nested = len(in_code) > 1 and "|" not in texts
+                nested = len(in_code) > 1 and not {"|", "||"} & set(texts)
                 if text not in ("0", "1") or nested or {before, after} & set("*/:"):
                     raise ValueError(
                         f"The {text} in the formula is not a term. Put arithmetic in I()."
@@ -108,10 +119,10 @@ class Speller:
             elif kind == "string":
                 text = _without_brackets(text)
             elif text == "." and not in_code[-1]:
-                if not dot:
+                if not self._dot:
                     raise ValueError("The '.' in the formula stands for no columns.")
-                check_width(len(dot) - texts.count("-"))
-                aliases = (self._alias(Variable(column, quoted(column))) for column in dot)
+                check_width(len(self._dot) - texts.count("-"))
+                aliases = (self._alias(Variable(column, quoted(column))) for column in self._dot)
                 text = f"({' + '.join(aliases)})"
             elif kind == "name" and in_code[-1] and after == "=":
                 # An argument such as R's include.lowest.
@@ -119,6 +130,7 @@ class Speller:
             elif kind in ("name", "quoted"):
                 function = R_SPELLINGS.get(earlier, earlier)
                 stored = function in LEVEL_FUNCTIONS and before == "(" and after in (",", ")")
+                stored |= as_ids and not in_code[-1]
                 text = self._resolve(kind, text, in_code[-1], after == "(", stored)
             rewritten.append(text if text == "(" and called else f" {text}")
         if len(in_code) != 1:
@@ -126,9 +138,7 @@ class Speller:
         return "".join(rewritten).strip()
 
     def _resolve(self, kind: str, text: str, in_code: bool, called: bool, stored: bool) -> str:
-        name = text
-        if kind == "quoted":
-            name = (text[1:-1] if text[0] == "`" else ast.literal_eval(text[1:])).strip()
+        name = unquoted(kind, text)
         if name in self.columns and not called:
             return self._alias(Variable(name, text, stored))
         if kind == "name" and (called or in_code):
@@ -143,7 +153,7 @@ class Speller:
             raise ValueError(
                 f"The formula calls {name!r}, which is not a function that Covey knows."
                 + (
-                    _FOR_BRMS.get(name)
+                    _ADVICE.get(name)
                     or suggestion(name, NAMESPACE)
                     or " Compute that column in the data first."
                 )
@@ -153,16 +163,26 @@ class Speller:
             + (suggestion(name, self.columns) or f" Its columns are {listed(self.columns)}.")
         )
 
-    def _refuse_unquoted_columns(self, formula: str) -> None:
+    def refuse_unquoted_columns(self, formula: str) -> None:
         bare = re.sub(rf"`[^`]*`|{STRING}", "``", formula)
         for column in self.columns:
             if column not in bare or quoted(column) == column or not re.search(r"[^\W\d]", column):
                 continue
-            is_call = column.partition("(")[0] in NAMESPACE
+            is_call = column.partition("(")[0] in (*NAMESPACE, "s")
             is_word = re.fullmatch(r"[\w.]+", column)
             stands_alone = rf"(?<![\w.]){re.escape(column)}(?![\w.])"
             if not (is_call or is_word) and re.search(stands_alone, bare):
                 raise ValueError(f"Put the column {column!r} between backticks: `{column}`.")
+
+
+def tokens_of(formula: str) -> list[Token]:
+    return [(match.lastgroup or "", match.group()) for match in TOKEN.finditer(formula)]
+
+
+def unquoted(kind: str, text: str) -> str:
+    if kind != "quoted":
+        return text
+    return (text[1:-1] if text[0] == "`" else ast.literal_eval(text[1:])).strip()
 
 
 def _without_brackets(string: str) -> str:
@@ -185,7 +205,10 @@ def _check_operator(symbol: str, earlier: Sequence[str], after: str) -> None:
     if symbol == "%in%":
         raise ValueError("Write a nested term as g / x or g:x, not with %in%.")
     if symbol in ("|", "||"):
-        raise ValueError("Random effects and other terms with '|' are not supported.")
+        raise ValueError(
+            "A group term must stand in parentheses of its own, added with '+', as in "
+            "y ~ x + (1 | g). For a logical or, write I(a | b)."
+        )
     if symbol == "~":
         raise ValueError("The formula has more than one '~'.")
     if symbol not in ("^", "**"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from covey.formula.columns import as_numbers
 from covey.formula.evaluation import Evaluator, Transforms
-from covey.formula.parsing import Formula
+from covey.formula.parts import Formula
 from covey.formula.table import Columns
 
 # Past this many rows, rounding in the log likelihood would show in the posterior.
