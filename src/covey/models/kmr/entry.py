@@ -9,6 +9,7 @@ from covey import pipeline
 from covey.errors import check_choice, check_count
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.splitting import summands
 from covey.formula.weights import Weighting
 from covey.gp.rank import checked_rank
 from covey.models.kmr import coordinates
@@ -89,6 +90,11 @@ def kmr(
     family, seed = as_family(family), checked_seed(seed)
     if not family.integrated_likelihood:
         raise ValueError(f"kmr fits only binomial('logit'), not {family}.")
+    if others := summands(formula):
+        raise ValueError(
+            f"kmr takes no group term or smooth, such as {others[0].text}. For an effect of each "
+            "row, pass nugget=True; for a curve, write ns(x, df=4); or use glm_cmcmc."
+        )
     settings, fields = Settings(check_count("ess", ess), k=4), kernel_fields(prior_override)
     check_choice("z_kind", z_kind, coordinates.Z_KINDS)
     if not isinstance(nugget, bool | np.bool_) and nugget != "auto":

@@ -11,7 +11,7 @@ from covey.families.registry import as_family
 from covey.formula.weights import Weighting
 from covey.gp.rank import checked_rank
 from covey.models.mixture.fit import MixtureFit
-from covey.models.mixture.inputs import Mixture, exposure_names
+from covey.models.mixture.inputs import Mixture, exposure_names, formula_and_id
 from covey.models.mixture.priors import mixture_prior, selection_groups
 from covey.models.mixture.sampler import MixtureSampler
 from covey.priors import Distribution
@@ -68,7 +68,7 @@ def kmr_mixture(
     groups
         Maps each group's name to its exposures. At most one member of a group is in at a time.
     id
-        A column whose values each get a random intercept.
+        A column whose values each get a random intercept. ``(1 | g)`` in the formula is ``id="g"``.
     standardize
         Put the priors on exposures and an outcome of unit sd. Results keep the data's units.
     rank
@@ -106,6 +106,7 @@ def kmr_mixture(
     seed = None if seed is None else checked_seed(seed)
     settings = Settings(check_count("ess", ess), k=(chains := check_count("chains", chains, 2)))
     _check_options(id, chains, executor)
+    formula, id = formula_and_id(formula, id)
     rank, members = checked_rank(rank), selection_groups(exposures, varsel, groups)
     own_prior = mixture_prior(prior_override, exposures, family.is_linear, bool(id), bool(members))
     names = None if groups is None else [str(name) for name in groups]

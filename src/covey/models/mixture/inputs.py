@@ -12,6 +12,7 @@ from covey.compiled.spike_slab import Widening
 from covey.families.base import Outcome
 from covey.formula.columns import as_numbers
 from covey.formula.design import Design
+from covey.formula.splitting import intercept_column, summands, without
 from covey.formula.table import Columns
 from covey.gp.held import standard_form
 from covey.models.mixture.model import MixtureModel, Units
@@ -49,6 +50,25 @@ def exposure_names(exposures: Any) -> list[str]:
     if times > 1:
         raise ValueError(f"The exposure {name!r} is listed twice.")
     return names
+
+
+def formula_and_id(formula: str, id: str | None) -> tuple[str, str | None]:
+    """`(1 | g)` leaves the formula for the id, so that both ways to ask give the very same fit."""
+    if not (found := summands(formula)):
+        return formula, id
+    column = intercept_column(found[0])
+    if column is None or len(found) > 1:
+        refused = found[0] if column is None else found[1]
+        raise ValueError(
+            "kmr_mixture takes one random intercept, (1 | g), and no other group term or smooth, "
+            f"such as {refused.text}. For a curve, write ns(x, df=4); or use glm_cmcmc."
+        )
+    if id is not None and id.strip() != column:
+        raise ValueError(
+            f"The formula has {found[0].text}, but id is {id!r}. kmr_mixture takes one random "
+            "intercept, so keep one of them."
+        )
+    return without(formula, found[0]), column
 
 
 def exposure_matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
