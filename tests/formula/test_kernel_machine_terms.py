@@ -9,7 +9,7 @@ import pytest
 import covey
 from covey.models.mixture.inputs import formula_and_id
 
-COHORT = covey.datasets.mixture(48, 2)
+COHORT = covey.datasets.mixture(48, 3)
 DATA = COHORT.data.assign(home=np.arange(48) // 4)
 
 
