@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from designs import VISITS, coded_rows, design, reloaded
-from scipy import integrate, interpolate
+from scipy import integrate, interpolate, linalg
 
 V = VISITS
 
@@ -17,12 +17,15 @@ def assert_same_prior(first, second):
 
 
 @pytest.mark.parametrize(("name", "k"), [("x", 10), ("z", 10), ("z", 25), ("x", 3), ("g", 7)])
-def test_it_is_a_natural_spline_whose_penalty_is_a_sum_of_squares(name, k):
-    found, knots = design(f"y ~ s({name}, k={k})", V), np.unique(V[name])
-    knots = np.quantile(knots, np.linspace(0, 1, k))
+@pytest.mark.parametrize("bs", ["tp", "cr"])
+def test_it_is_a_natural_spline_whose_penalty_is_a_sum_of_squares(name, k, bs):
+    data = V[:50]
+    found, knots = design(f"y ~ s({name}, k={k}, bs='{bs}')", data), np.unique(data[name])
+    if bs == "cr":
+        knots = np.quantile(knots, np.linspace(0, 1, k))
     heights = coded_rows(found, {name: knots}).components[0].values
     spline = interpolate.CubicSpline(knots, heights, bc_type="natural")
-    np.testing.assert_allclose(found.components[0].values, spline(V[name]), atol=1e-10)
+    np.testing.assert_allclose(found.components[0].values, spline(data[name]), atol=1e-10)
     penalty = integrate.quad_vec(
         lambda at: np.outer(spline(at, 2), spline(at, 2)), knots[0], knots[-1], points=knots
     )[0]
@@ -33,6 +36,41 @@ def test_it_is_a_natural_spline_whose_penalty_is_a_sum_of_squares(name, k):
         spline(ends) + beyond[:, None] * spline(ends, 1),
         atol=1e-8,
     )
+
+
+def thin_plate(x, k=10):
+    """Wood's regression spline, scaled so that its penalty is a sum of squares."""
+    cubes, line = np.abs(x[:, None] - x) ** 3, np.column_stack([np.ones(len(x)), x])
+    sizes, vectors = np.linalg.eigh(cubes)
+    kept = vectors[:, np.argsort(-np.abs(sizes))[:k]]
+    kept = kept @ linalg.null_space(line.T @ kept)
+    columns = cubes @ kept @ np.linalg.inv(np.linalg.cholesky(kept.T @ cubes @ kept)).T
+    columns -= line @ np.linalg.lstsq(line, columns, rcond=None)[0]
+    return columns / np.sqrt(np.square(columns).sum(axis=1).mean())
+
+
+@pytest.mark.parametrize("shape", ["uniform", "exponential", "lognormal"])
+def test_by_default_it_smooths_as_a_thin_plate_spline_does(shape):
+    rng = np.random.default_rng(1)
+    x = getattr(rng, shape)(size=300)
+    y = np.sin(12 * x / x.max()) + 0.3 * rng.normal(size=300)
+
+    def smoothed(columns):
+        whole = np.column_stack([np.ones(300), x, columns])
+        hat = whole @ np.linalg.solve(whole.T @ whole + np.diag([0, 0, *[0.02] * 8]), whole.T)
+        return hat @ y, 0.3 * np.sqrt(np.diag(hat))
+
+    truth, errors = smoothed(thin_plate(x))
+    assert (np.abs(smoothed(basis("s(x)", {"x": x, "y": y}))[0] - truth) < 0.5 * errors).all()
+
+
+@pytest.mark.parametrize("far", [1e3, 1e6])
+@pytest.mark.parametrize("bs", ["tp", "cr"])
+def test_a_far_outlier_leaves_the_basis_accurate(far, bs):
+    x = np.append(V.x[1:], far)
+    columns = basis(f"s(x, bs='{bs}')", V.assign(x=x))
+    np.testing.assert_allclose([np.ones(len(x)), x / far] @ columns, 0, atol=1e-4)
+    assert np.square(columns).sum() == pytest.approx(len(x), rel=1e-4)
 
 
 def test_with_a_knot_at_every_value_its_mode_is_the_smoothing_spline():

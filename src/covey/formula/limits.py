@@ -3,7 +3,7 @@
 MOST_COEFFICIENTS = 5_000
 MOST_CELLS = 10**9
 # Of all the group terms; of a level in one correlated term; and of a smooth.
-MOST_EFFECTS, MOST_CORRELATED, MOST_KNOTS = 2_000_000, 20, 200
+MOST_EFFECTS, MOST_CORRELATED, MOST_K = 2_000_000, 20, 200
 
 
 def check_width(columns: int, blame: str = "") -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import formulaic
 from formulaic.errors import FormulaicError
 
-from covey.formula.limits import MOST_KNOTS
+from covey.formula.limits import MOST_K
 from covey.formula.operators import parsed_terms
 from covey.formula.parts import Expression, Formula, GroupTerm, Smooth, distinct
 from covey.formula.spelling import STRING, Speller
@@ -16,7 +16,7 @@ from covey.formula.splitting import Summand, split
 
 TOO_DEEP = "A term of the formula is too long or nested too deeply. Compute it in the data first."
 _OFFSET = re.compile(rf"{STRING}|(\boffset\()")
-_USUAL_KNOTS = 10
+_USUAL_K = 10
 
 _Terms = list[tuple[Expression, ...]]
 
@@ -117,15 +117,15 @@ def _smooth(summand: Summand, terms: _Terms, speller: Speller) -> Smooth:
     text = summand.text
     call = ast.parse(f"s({speller.rewrite(summand.inside, as_code=True)})", mode="eval").body
     assert isinstance(call, ast.Call)
-    options = _smooth_options(text, call.keywords)
+    options, basis = _smooth_options(text, call.keywords)
     if len(call.args) != 1:
         raise ValueError(
             f"A smooth is of one number, as in s(x) or s(x, k=20), unlike {text}. For a surface, "
             "cross two splines: ns(x, df=4) * ns(z, df=4)."
         )
-    knots = getattr(options["k"], "value", None) if "k" in options else _USUAL_KNOTS
-    if not isinstance(knots, int | float) or knots not in range(3, MOST_KNOTS + 1):
-        raise ValueError(f"In {text}, k must be a whole number from 3 to {MOST_KNOTS}.")
+    k = getattr(options["k"], "value", None) if "k" in options else _USUAL_K
+    if not isinstance(k, int | float) or k not in range(3, MOST_K + 1):
+        raise ValueError(f"In {text}, k must be a whole number from 3 to {MOST_K}.")
     variable = _expression(ast.unparse(call.args[0]), speller)
     by = _expression(ast.unparse(options["by"]), speller) if "by" in options else None
     for part in filter(None, (variable, by)):
@@ -133,23 +133,27 @@ def _smooth(summand: Summand, terms: _Terms, speller: Speller) -> Smooth:
             raise ValueError(f"In {text}, {part.label} must be a column, or computed from one.")
     alone = distinct(term for term in terms if len(term) == 1)
     if by is None or any(factor.plain_label == by.plain_label for factor in alone):
-        return Smooth(variable, int(knots), by)
-    return Smooth(variable, int(knots), by, _expression(f"center({variable.code})", speller))
+        return Smooth(variable, int(k), basis == "cr", by)
+    return Smooth(
+        variable, int(k), basis == "cr", by, _expression(f"center({variable.code})", speller)
+    )
 
 
-def _smooth_options(text: str, keywords: Sequence[ast.keyword]) -> dict[str | None, ast.expr]:
+def _smooth_options(
+    text: str, keywords: Sequence[ast.keyword]
+) -> tuple[dict[str | None, ast.expr], str]:
+    """Its k and by, as far as they are given; and its basis."""
     options = {keyword.arg: keyword.value for keyword in keywords}
     if len(options) < len(keywords):
         raise ValueError(f"{text} gives an argument twice.")
-    basis = getattr(options.pop("bs"), "value", None) if "bs" in options else "cr"
+    basis = getattr(options.pop("bs"), "value", None) if "bs" in options else "tp"
     if basis == "re":
         raise ValueError(f"Write {text} as a group term: (1 | g), or (0 + x | g) for a slope.")
-    # In one dimension, mgcv's thin plate spline has the cubic spline's penalty.
     if basis not in ("cr", "tp"):
         raise ValueError(
-            f"A smooth is a natural cubic spline, so {text} cannot have that bs. For a cycle, "
+            f"A smooth's bs can be 'tp' or 'cr', unlike that of {text}. For a cycle, "
             "write cc(x, df=6); for a curve in each group, s(x, by=g)."
         )
     if unknown := [name for name in options if name not in ("k", "by")]:
         raise ValueError(f"A smooth takes k and by, but {text} has {unknown[0]}.")
-    return options
+    return options, str(basis)

@@ -50,10 +50,11 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class Smooth:
-    """A spline in `variable`. It is also `centred` if `by` has no term of its own."""
+    """It has `k` basis functions. Its `variable` is `centred` if `by` has no term of its own."""
 
     variable: Expression
-    knots: int
+    k: int
+    at_quantiles: bool
     by: Expression | None = None
     centred: Expression | None = None
 

@@ -57,10 +57,11 @@ def smooth_components(
         states = transforms.states.setdefault(label, {})
         if 0 not in states:
             weights = np.ones(len(rows)) if frequencies is None else frequencies[rows]
-            taught = PenalisedSpline.of(label, x[rows], multiplier[rows], weights, smooth.knots)
-            states[0] = taught._asdict()
+            shares = weights * multiplier[rows] ** 2 / weights.sum()
+            raw = PenalisedSpline.of(label, x[rows], smooth.k, smooth.at_quantiles)
+            states[0] = raw.standardised(x[rows], shares)._asdict()
         spline = PenalisedSpline(**states[0])
-        columns = np.zeros((len(x), len(spline.knots) - 2))
+        columns = np.zeros((len(x), spline.heights.shape[1]))
         columns[rows] = spline.at(x[rows]) * multiplier[rows, None]
         names = [f"{label}[{number + 1}]" for number in range(columns.shape[1])]
         codes = np.zeros(len(x), np.intp)
@@ -71,7 +72,7 @@ def smooth_components(
 def _multipliers(smooth: Smooth, values: Values, rows: int) -> Iterator[tuple[str, np.ndarray]]:
     by = smooth.by and values[smooth.by.code]
     levels = by.values.categories if isinstance(by, Levels) else _ONE_LEVEL
-    check_width(width := len(levels) * (smooth.knots - 2), f" They are those of {smooth.label}.")
+    check_width(width := len(levels) * (smooth.k - 2), f" They are those of {smooth.label}.")
     check_cells(rows, width)
     if isinstance(by, Levels):
         for code, level in enumerate(levels):
