@@ -270,6 +270,7 @@ def test_new_rows_may_all_be_incomplete():
         ("(1 | g/same)", "g and g:same put the rows in the same groups"),
         ("(C(many) | a)", "21 correlated effects.*limit of 20"),
         ("(1 | marked)", "'NA', which may mean a missing value"),
+        ("(1 | long)", "as large as 1e\\+17, held as floats"),
         ("(1 | cased)", "differ only in case"),
         ("(1 | left:right)", "would have the label 'k:l:m'"),
     ],
@@ -277,6 +278,7 @@ def test_new_rows_may_all_be_incomplete():
 def test_a_group_term_that_cannot_be_fitted_is_refused(right, message):
     data = V.assign(
         same=3,
+        long=V.g + 1e17,
         many=V.index % 21,
         marked=V.a.replace("p", "NA"),
         cased=V.a.replace("p", "Q"),

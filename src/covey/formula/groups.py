@@ -33,7 +33,12 @@ def ids_of(expression: Expression, evaluate: Evaluator) -> pd.Categorical:
     # One missing id is enough to make floats of a column of integers.
     if ids.categories.dtype.kind == "f":
         labels = ids.categories.to_numpy(float)
-        if (np.abs(labels) < 2**63).all() and (labels == np.rint(labels)).all():
+        if (largest := np.abs(labels).max()) >= 2**53:
+            raise ValueError(
+                f"{expression.label} has ids as large as {largest:.3g}, held as floats, which "
+                "cannot keep them all apart. Read that column as text."
+            )
+        if (labels == np.rint(labels)).all():
             return ids.rename_categories(labels.astype(np.int64))
     return ids
 
