@@ -26,6 +26,7 @@ from covey.models.custom.entry import cmcmc, inca
 from covey.models.custom.fit import CustomFit
 from covey.models.glm.entry import glm_cmcmc
 from covey.models.glm.fit import GlmFit
+from covey.models.glm.mixed.fit import MixedFit
 from covey.models.kmr.coordinates import coclustering
 from covey.models.kmr.entry import kmr
 from covey.models.kmr.fit import KmrFit
@@ -44,6 +45,7 @@ __all__ = [
     "Loo",
     "LooWarning",
     "MissingDataWarning",
+    "MixedFit",
     "MixtureFit",
     "NotEstimableWarning",
     "PriorWarning",

@@ -1,4 +1,4 @@
-"""Simulated data for trying the kernel machines."""
+"""Simulated data for trying the mixed models and the kernel machines."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from covey.errors import check_count
 from covey.gp.dense import check_dense_size, correlations, root_of, squared_distances
 from covey.models.kmr.coordinates import coclustering
 
-__all__ = ["Mixture", "Schools", "mixture", "schools"]
+__all__ = ["Mixture", "Schools", "mixture", "schools", "visits"]
 
 
 @dataclass(frozen=True)
@@ -126,3 +126,46 @@ def mixture(n: int = 300, n_exposures: int = 6, *, seed: int = 0) -> Mixture:
     outcome = 0.02 * (age - 50) + 0.3 * male + h + rng.normal(0, 0.7, n)
     columns = {"outcome": outcome, "case": 1 * (outcome > 0.5), "age": age, "male": male}
     return Mixture(pd.DataFrame(columns | dict(zip(names, z.T, strict=True))), names, h)
+
+
+def visits(patients: int = 120, *, seed: int = 0) -> pd.DataFrame:
+    """A trial in ten clinics, whose patients are each seen five times in a year.
+
+    `score` is 50, plus 0.5 a `month` and 0.4 more if `treated`, plus a curve in `age` that peaks at
+    45, plus noise of sd 2. Clinics differ with an sd of 2, and patients with sds of 4 at the start
+    and 0.3 in their slopes. `relapse` is 0 or 1, and is likelier when the expected score is low.
+
+    Parameters
+    ----------
+    patients
+        The number of patients, at least 10.
+    seed
+        The same seed gives the same data.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each visit.
+
+    Examples
+    --------
+    >>> list(covey.datasets.visits(30))
+    ['score', 'relapse', 'month', 'treated', 'age', 'patient', 'clinic']
+    """
+    count, rng = check_count("patients", patients, 10), np.random.default_rng(seed)
+    who, month = np.repeat(np.arange(count), 5), np.tile(np.arange(0, 13, 3), count)
+    clinic, treated, age = who % 10, rng.integers(2, size=count), rng.integers(20, 81, count)
+    start = 50 + 6 * np.cos((age - 45) / 12) + rng.normal(0, 4, count)
+    slope = 0.5 + 0.4 * treated + rng.normal(0, 0.3, count)
+    expected = start[who] + slope[who] * month + rng.normal(0, 2, 10)[clinic]
+    return pd.DataFrame(
+        {
+            "score": rng.normal(expected, 2).round(1),
+            "relapse": rng.binomial(1, special.expit((52 - expected) / 4)),
+            "month": month,
+            "treated": treated[who],
+            "age": age[who],
+            "patient": [f"p{number + 1:03d}" for number in who],
+            "clinic": np.array(list("ABCDEFGHIJ"))[clinic],
+        }
+    )

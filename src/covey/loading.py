@@ -5,12 +5,15 @@ from typing import Any
 
 from covey.models.custom.fit import CustomFit
 from covey.models.glm.fit import GlmFit
+from covey.models.glm.mixed.fit import MixedFit
 from covey.models.kmr.fit import KmrFit
 from covey.models.mixture.fit import MixtureFit
 from covey.runtime.workers import Runtime
 from covey.storage.saving import load_record
 
-_FITS: dict[str, Any] = {kind._MODEL: kind for kind in (CustomFit, GlmFit, KmrFit, MixtureFit)}
+_FITS: dict[str, Any] = {
+    kind._MODEL: kind for kind in (CustomFit, GlmFit, KmrFit, MixedFit, MixtureFit)
+}
 
 
 def load(
@@ -36,7 +39,7 @@ def load(
 
     Returns
     -------
-    GlmFit, KmrFit, MixtureFit or CustomFit
+    GlmFit, MixedFit, KmrFit, MixtureFit or CustomFit
         The fit that was saved.
 
     Examples

@@ -1,5 +1,6 @@
 """The effect of one predictor, on the scale of the outcome."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from covey.results.figures import band, label_rows, panel, panels, plain, point_
 from covey.results.posterior import Posterior
 from covey.results.prediction import predict, rows_of
 from covey.runtime.workers import Runtime
+from covey.terms.term import Rows
 
 _MOST_PANELS = 30
 
@@ -20,8 +22,12 @@ def effect(
     ax: Any,
     predictor: str | None = None,
     level: float = 0.95,
+    place: Callable[[Rows], Rows] = lambda rows: rows,
 ) -> Any:
-    """With the other columns at their medians or commonest levels. An ordinal level has a panel."""
+    """With the other columns at their medians or commonest levels. An ordinal level has a panel.
+
+    `place` puts the rows of the grid in their groups.
+    """
     names, design, outcome = posterior.columns, posterior.model.design, posterior.model.outcome
     if predictor not in names:
         hint = suggestion(str(predictor), names) or f" The model uses {listed(names)}."
@@ -30,7 +36,7 @@ def effect(
     grid = {name: design.columns.typical(name, len(values), outcome.weights) for name in names} | {
         predictor: values
     }
-    table = predict(posterior, rows_of(posterior, grid), "response", level, runtime)
+    table = predict(posterior, place(rows_of(posterior, grid)), "response", level, runtime)
     label = design.response.label
     if outcome.family.counts_successes:
         label = f"P({design.response.success})" if outcome.trials is None else "Probability"

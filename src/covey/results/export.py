@@ -18,14 +18,20 @@ def to_arviz(
     coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
     arrays: dict[str, Any] = {}
     for name, (columns, dimension, labels) in variables.items():
+        name = _legal(name)
         if dimension is None:
             arrays[name] = ("chain", "draw"), values[:, :, columns.start]
         else:
-            arrays[name] = ("chain", "draw", dimension), values[:, :, columns]
-            coords[dimension] = list(labels)
+            arrays[name] = ("chain", "draw", _legal(dimension)), values[:, :, columns]
+            coords[_legal(dimension)] = list(labels)
     tree = xarray.DataTree.from_dict({"posterior": xarray.Dataset(arrays, coords)})
     if importlib.util.find_spec("arviz") is None:
         return tree
     import arviz
 
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+
+
+def _legal(name: str) -> str:
+    """xarray would read a slash as a path."""
+    return name.replace("/", "÷")

@@ -143,14 +143,14 @@ class Fit(Generic[State]):
         ----------
         kind
             "intervals", "densities", "traces" or "pairs". A regression also has "check" and
-            "effect"; `kmr` has "h"; and a mixture has "pips", "overall", "single", "interactions",
-            "curves", "surface" and "slices".
+            "effect"; a mixed model has "ranef"; `kmr` has "h"; and a mixture has "pips", "overall",
+            "single", "interactions", "curves", "surface" and "slices".
         ax
             The axes to draw on; by default, those of a new figure. A plot of several panels takes
             as many axes, or divides the one given.
         **options
-            The kind's own, such as `parameters` or `level`. See :doc:`/docs/after-the-fit` and
-            :doc:`/docs/mixtures`.
+            The kind's own, such as `parameters` or `level`. See :doc:`/docs/after-the-fit`,
+            :doc:`/docs/mixed` and :doc:`/docs/mixtures`.
 
         Returns
         -------
@@ -178,7 +178,8 @@ class Fit(Generic[State]):
         -------
         xarray.DataTree
             Or an `InferenceData` under ArviZ 0.23. Coefficients are in `beta`, and the parameters
-            of your own density in `theta`.
+            of your own density in `theta`. A mixed model's effects, unless they were thinned, are
+            under names such as `Intercept|g`.
 
         Examples
         --------
@@ -187,7 +188,7 @@ class Fit(Generic[State]):
         >>> fit.to_arviz().posterior["beta"].dims
         ('chain', 'draw', 'coefficient')
         """
-        return to_arviz(self._record.draws, self._variables())
+        return self._exported()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file for `covey.load`. It holds the columns that the model uses.
@@ -242,6 +243,9 @@ class Fit(Generic[State]):
 
     def _judged_names(self) -> Sequence[str]:
         return self._record.names
+
+    def _exported(self) -> Any:
+        return to_arviz(self._record.draws, self._variables())
 
     def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
         """For ArviZ: each variable's values in a draw, and its dimension's name and labels."""

@@ -37,6 +37,8 @@ class Loo:
     highest_k: float = 0.7
     #: Whether any weights are a survey's, and not frequencies.
     is_survey: bool = False
+    #: A mixed model's groups. Each row is predicted given the other rows of its levels.
+    groups: tuple[str, ...] = ()
 
     @property
     def elpd(self) -> float:
@@ -91,9 +93,14 @@ class Loo:
 
     def __repr__(self) -> str:
         count = len(self.pointwise) if self.is_survey else self._weights.sum()
+        meaning = (
+            f"\nEach row is predicted given the other rows of its {' and '.join(self.groups)}, so "
+            "this does not judge predictions for new groups."
+        )
         return (
             f"Leave-one-out over {count:,.0f} rows: elpd {self.elpd:,.1f} "
             f"(se {self.se:,.1f}), p_loo {self.p_loo:,.1f}\n{self.verdict}"
+            f"{meaning if self.groups else ''}"
         )
 
 

@@ -35,7 +35,7 @@ class Posterior:
     @property
     def columns(self) -> list[str]:
         """Those that new rows must have."""
-        return [name for term in self.terms for name in term.columns]
+        return list(dict.fromkeys(name for term in self.terms for name in term.columns))
 
     @property
     def order(self) -> int:
@@ -63,7 +63,8 @@ class Posterior:
         """Of the first imputed table, if there are several."""
         design, trials = self.tables[0].model.design, self.tables[0].model.outcome.trials
         columns = Columns(design.columns.values, self.index)
-        return Rows(columns, design.rows_at, design.repeats, design.offset, trials, True)
+        given = columns, design.rows_at, design.repeats, design.offset, trials
+        return Rows(*given, is_fitted=True, components=design.components)
 
     @property
     def is_of_design(self) -> bool:
@@ -81,6 +82,7 @@ class Posterior:
         count, repeats = len(rows.columns), rows.repeats
         if not self.is_of_design or (self.parts and rows.is_fitted):
             repeats = None
+        keys = [*keys, *(key for term in self.terms for key in term.keys(rows))] if repeats else ()
         if repeats and (others := [key for key in (rows.offset, *keys) if key is not None]):
             repeats = repeats_in([repeats.places, *others], count)
         count, found = len(repeats.chosen) if repeats else count, []

@@ -11,7 +11,7 @@ import pandas as pd
 from covey.errors import LooWarning, listed, warn
 from covey.families.base import Outcome
 from covey.families.registry import FAMILIES
-from covey.formula.design import design_from, other_columns
+from covey.formula.design import Design, design_from, other_columns
 from covey.formula.evaluation import Evaluator
 from covey.formula.parsing import parse
 from covey.formula.safety import check_safe
@@ -178,23 +178,33 @@ class RegressionFit(Fit[State]):
         with working(self._runtime.threads) as workers:
             evaluate = Evaluator(given.columns, given.transforms, teaches=True)
             design = design_from(formula, evaluate, workers, given.extra_columns)
-        if design.names[self.family.has_cuts :] != self._coefficient_names:
-            raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
+        self._check_design(design)
         design = replace(design, imputations=self.n_imputations, weighting=given.weighting)
         return Regression(design, design.outcome(self.family), given.prior, given.prior_only)
 
+    def _check_design(self, design: Design) -> None:
+        if design.names[self.family.has_cuts :] != self._coefficient_names:
+            raise ValueError(f"The formula now gives other coefficients: {listed(design.names)}.")
+
     @functools.cached_property
     def _posterior(self) -> Posterior:
+        return self._posterior_of(self._record, self._own_terms)
+
+    def _posterior_of(self, whole: Record, own_terms: Callable[..., list[Term]]) -> Posterior:
         columns, tables = self._model.design.formula.columns(response=False), []
-        for model, record in zip(self._model.parts(), self._record.tables, strict=True):
+        for model, record in zip(self._tables, whole.tables, strict=True):
             coefficients = record.flat[:, : len(self._coefficient_names)]
             if self.family.has_cuts:  # They have taken the intercept in.
                 coefficients = np.pad(coefficients, ((0, 0), (1, 0)))
-            terms = [Fixed(columns, coefficients), *self._own_terms(model, record)]
+            terms = [Fixed(columns, coefficients), *own_terms(model, record)]
             tables.append(Posterior(model, record, terms, self._index))
         if len(tables) == 1:
             return tables[0]
-        return replace(tables[0], model=self._model, record=self._record, parts=tables)
+        return replace(tables[0], model=self._model, record=whole, parts=tables)
+
+    @functools.cached_property
+    def _tables(self) -> list[Regression]:
+        return self._model.parts()
 
     @property
     def _outcome(self) -> Outcome:

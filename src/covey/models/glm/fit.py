@@ -1,12 +1,13 @@
 """The result of `glm_cmcmc`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 from covey import pipeline
 from covey.models.glm.sampler import GlmState, extended
 from covey.results.regression import RegressionFit
 from covey.results.report import Code
+from covey.storage.record import Record
 
 
 class GlmFit(RegressionFit[GlmState]):
@@ -22,7 +23,9 @@ class GlmFit(RegressionFit[GlmState]):
     ['iter', 'particle', 'Intercept', 'age', 'z1']
     """
 
-    _MODEL, _STATE = "glm", GlmState
+    _MODEL = "glm"
+    _STATE: ClassVar[type] = GlmState
+    _extended: Callable[..., Record] = staticmethod(extended)
 
     @property
     def backend(self) -> str:
@@ -31,7 +34,7 @@ class GlmFit(RegressionFit[GlmState]):
 
     def extend(
         self, ess: int | None = None, *, threads: int | None = None, progress: bool | None = None
-    ) -> "GlmFit":
+    ) -> Self:
         """Continue the run, and leave this fit as it is.
 
         Parameters
@@ -54,7 +57,7 @@ class GlmFit(RegressionFit[GlmState]):
         True
         """
         runtime, move = self._runtime.unless(threads, progress), self._record.state.asked_move
-        return pipeline.extend(self, pipeline.one_by_one(extended, ess), runtime, move)
+        return pipeline.extend(self, pipeline.one_by_one(self._extended, ess), runtime, move)
 
     def _remarks(self) -> list[str]:
         remarks = super()._remarks()
@@ -71,10 +74,10 @@ class GlmFit(RegressionFit[GlmState]):
         variables, first = super()._variables(), len(self._coefficient_names)
         if not self.family.has_cuts:
             return variables
-        cuts = self._record.names[first:]
+        cuts = [name for name in self._record.names[first:] if name.startswith("cut[")]
         between = [name[len("cut[") : -1] for name in cuts]
         others = {name: own for name, own in variables.items() if name not in cuts}
-        return others | {"cut": (slice(first, None), "between", between)}
+        return others | {"cut": (slice(first, first + len(cuts)), "between", between)}
 
     def _call_with(self, family: str) -> str:
         weighting = self._specification.weighting
