@@ -8,6 +8,7 @@ subtrees:
   - caption: Guides
     entries:
       - file: docs/glm
+      - file: docs/mixed
       - file: docs/priors
       - file: docs/weights
       - file: docs/formulas
