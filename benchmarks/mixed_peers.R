@@ -9,7 +9,8 @@ is_smooth <- !grepl("|", arguments[2], fixed = TRUE)
 suppressMessages(library(if (is_smooth) "mgcv" else "lme4", character.only = TRUE))
 if (!is_smooth) {
   # lme4 cannot nest or cross numbers.
-  for (bar in findbars(formula)) for (name in all.vars(bar[[3]])) data[[name]] <- factor(data[[name]])
+  bars <- suppressWarnings(findbars(formula))
+  for (bar in bars) for (name in all.vars(bar[[3]])) data[[name]] <- factor(data[[name]])
 }
 
 peer <- if (is_smooth) "gam" else switch(family, gaussian = "lmer", negative_binomial = "glmer.nb", "glmer")
