@@ -29,11 +29,12 @@ def rows_of(posterior: Posterior, newdata: Any, with_trials: bool = False) -> Ro
     if newdata is None:
         return posterior.fitted_rows
     design, family = posterior.model.design, posterior.model.outcome.family
+    required, with_groups = posterior.columns, any(term.is_by_group for term in posterior.terms)
     with working(1):
-        found = new_rows(design, newdata, posterior.columns, with_trials, family.is_discrete)
+        found = new_rows(design, newdata, required, with_trials, family.is_discrete, with_groups)
         repeats = found.layout.repeats(len(found.columns))
         rows = Rows(found.columns, found.layout.matrix, repeats, found.offset, found.trials, False)
-        return replace(rows, blank=_blank_rows(posterior, rows))
+        return replace(rows, blank=_blank_rows(posterior, rows), components=found.components)
 
 
 def _blank_rows(posterior: Posterior, rows: Rows) -> np.ndarray:

@@ -191,7 +191,7 @@ class RegressionFit(Fit[State]):
         return self._posterior_of(self._record, self._own_terms)
 
     def _posterior_of(self, whole: Record, own_terms: Callable[..., list[Term]]) -> Posterior:
-        columns, tables = self._model.design.formula.columns(response=False), []
+        columns, tables = self._model.design.formula.columns(response=False, groups=False), []
         for model, record in zip(self._tables, whole.tables, strict=True):
             coefficients = record.flat[:, : len(self._coefficient_names)]
             if self.family.has_cuts:  # They have taken the intercept in.
