@@ -12,12 +12,14 @@ from covey.models.glm.mixed.ranef import Group
 from covey.results.figures import BAND, GUIDE, INK, label_rows, panels, plain, point_ranges
 from covey.terms.term import Rows
 
-_MOST_LABELS, _MOST_LINES, _MOST_COLUMNS = 60, 400, 4
+_MOST_LABELS, _MOST_LINES, _MOST_COLUMNS, _MOST_PANELS = 60, 400, 4, 32
 
 
 def caterpillar(group: Group, table: pd.DataFrame, level: float, ax: Any) -> Any:
     """A panel for each term. Named levels keep the first term's order, so they read across."""
     count, width = group.columns.shape
+    if width > _MOST_PANELS:
+        raise ValueError(f"This plot takes up to {_MOST_PANELS} terms, not {width}. Use ranef.")
     by_term = [table.iloc[at::width] for at in range(width)]
     orders = [np.argsort(-own["mean"].to_numpy(), kind="stable") for own in by_term]
     is_named, columns = count <= _MOST_LABELS, min(width, _MOST_COLUMNS)
