@@ -186,16 +186,21 @@ def append_less(typing: Any, array: Any, start: Any, value: Any, limit: Any) -> 
     return types.intp(array, types.intp, vector_type, types.float64), lower
 
 
+def _call(builder: Any, name: str, value: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+    return builder.call(function, [value])
+
+
 @intrinsic
 def negative_size(typing: Any, value: Any) -> Any:
     """`-abs(value)`."""
+    return _lanewise(lambda builder, own: builder.fneg(_call(builder, "fabs", own)), value)
 
-    def emit(builder: Any, value: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS])
-        size = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{WIDTH}f64")
-        return builder.fneg(builder.call(size, [value]))
 
-    return _lanewise(emit, value)
+@intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    return _lanewise(lambda builder, own: _call(builder, "sqrt", own), value)
 
 
 def bitwise(instruction: str, constant: int) -> Any:

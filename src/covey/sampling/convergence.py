@@ -1,7 +1,7 @@
 """The targets of a run, and a plain account of whether it met them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,9 +29,8 @@ class Convergence:
 
     @property
     def is_drifting(self) -> bool:
-        # Among many parameters the largest of their statistics is larger by chance.
-        allowance = 1 + 0.06 * np.log(len(self.diagnostics.drift))
-        return bool((self.diagnostics.drift > allowance).any())
+        drift = self.diagnostics.drift
+        return bool((drift > _drift_allowance(len(drift))).any())
 
     @property
     def groups_agree(self) -> bool:
@@ -40,6 +39,14 @@ class Convergence:
     @property
     def is_reached(self) -> bool:
         return self.share_of_ess >= 1 and self.groups_agree and not (self.is_drifting or self.doubt)
+
+    def of_the_worst(self, starts: np.ndarray) -> "Convergence":
+        """The same verdict, from one entry for each run of parameters that has such a start."""
+        found = self.diagnostics
+        drift = found.drift * _drift_allowance(len(starts)) / _drift_allowance(len(found.drift))
+        sizes = (np.fmin.reduceat(own, starts) for own in (found.ess, found.tail_ess))
+        others = (np.fmax.reduceat(own, starts) for own in (found.r_hat, drift))
+        return replace(self, diagnostics=Diagnostics(*sizes, *others))
 
     def verdict(self, names: Sequence[str]) -> str:
         found = self.diagnostics
@@ -62,3 +69,8 @@ class Convergence:
         if self.is_drifting:
             faults.append(f"{names[int(np.nanargmax(found.drift))]} was still drifting")
         return f"Not converged: {'; '.join(faults)}."
+
+
+def _drift_allowance(parameters: int) -> float:
+    """Among many, the largest of their statistics is larger by chance."""
+    return float(1 + 0.06 * np.log(parameters))

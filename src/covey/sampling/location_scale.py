@@ -39,6 +39,14 @@ class LocationScale:
         placed = standard.copy() if self.is_unturned else standard @ self.root.T
         return np.add(placed, self.centre, out=placed)
 
+    def stretched(self, steps: np.ndarray) -> np.ndarray:
+        """Steps in z, as steps of the points. It and `pulled_back` may overwrite their argument."""
+        return steps @ self.root.T
+
+    def pulled_back(self, gradients: np.ndarray) -> np.ndarray:
+        """Those of the points, in z."""
+        return gradients @ self.root
+
     def standardise(self, points: np.ndarray) -> np.ndarray:
         centred = points - self.centre
         return centred if self.is_unturned else centred @ self.inverse_root.T
@@ -62,6 +70,18 @@ class LocationScale:
         values, vectors = linalg.eigh(spread.T @ steepness @ spread, driver="evd")
         root = spread @ vectors * np.maximum(values, 1e-15 * values[-1]) ** -0.25
         return LocationScale(self.place(centre), self.root @ root)
+
+
+class OfTheLast(LocationScale):
+    """Of the last coordinates, for HMC on points whose many others are standard already."""
+
+    def stretched(self, steps: np.ndarray) -> np.ndarray:
+        steps[:, -len(self.root) :] = steps[:, -len(self.root) :] @ self.root.T
+        return steps
+
+    def pulled_back(self, gradients: np.ndarray) -> np.ndarray:
+        gradients[:, -len(self.root) :] = gradients[:, -len(self.root) :] @ self.root
+        return gradients
 
 
 def _shrunk_covariance(centred: np.ndarray, weight: float) -> np.ndarray:

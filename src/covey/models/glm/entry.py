@@ -8,8 +8,11 @@ from covey.backends.dispatch import check_backend
 from covey.errors import PriorWarning, warn
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.splitting import has_components
 from covey.formula.weights import Weighting
 from covey.models.glm.fit import GlmFit
+from covey.models.glm.mixed.fit import MixedFit
+from covey.models.glm.mixed.sampler import MixedSampler
 from covey.models.glm.planning import check_move
 from covey.models.glm.sampler import GlmSampler
 from covey.priors import Distribution
@@ -36,7 +39,7 @@ def glm_cmcmc(
     prior_mean: Any = None,
     prior_var: Any = None,
     prior_override: Mapping[str, Any] | None = None,
-    ess: int = 4000,
+    ess: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
     verbose: bool = False,
@@ -44,12 +47,13 @@ def glm_cmcmc(
 ) -> GlmFit:
     """Draw from the exact posterior of a generalised linear model.
 
-    :doc:`/docs/glm` has the families, and :doc:`/docs/formulas` the syntax.
+    :doc:`/docs/glm` has the families, :doc:`/docs/formulas` the syntax, and :doc:`/docs/mixed`
+    group terms and smooths.
 
     Parameters
     ----------
     formula
-        Such as ``"y ~ x + g + offset(log(t))"`` or ``"cbind(successes, failures) ~ x"``. It is
+        Such as ``"y ~ x + g + offset(log(t))"`` or ``"cbind(k, n - k) ~ s(x) + (1 | g)"``. It is
         evaluated as code, so take it only from a source that you trust.
     data
         A pandas or polars frame, or a dict of columns. Rows with missing values are dropped.
@@ -60,7 +64,7 @@ def glm_cmcmc(
         ``covey.binomial("probit")``.
     k
         The number of particles, which must be even. By default 128, or more for a random walk in
-        many dimensions.
+        many dimensions. A model with group terms or smooths takes fewer.
     it
         The number of iterations after warm-up. By default, as many as `ess` needs.
     covit
@@ -77,7 +81,7 @@ def glm_cmcmc(
         A column of sampling weights, on any scale. See :doc:`/docs/weights`.
     prior
         A distribution of `covey.priors` for every slope; or a dict of them, by coefficient, term,
-        "Intercept", "slopes" or the family's parameter. See :doc:`/docs/priors`.
+        "Intercept", "slopes", the family's parameter, "sd" or "cor". See :doc:`/docs/priors`.
     prior_only
         Draw from the prior, so that predictions and plots show what it implies.
     prior_mean, prior_var
@@ -87,7 +91,8 @@ def glm_cmcmc(
     prior_override
         The prior on sigma or the CV: ``{"sigma_prior": "uniform_sigma", "sigma_upper": 1}``.
     ess
-        The bulk effective sample size that every parameter must reach.
+        The bulk effective sample size that every parameter must reach. By default 4,000; or with
+        group terms or smooths 1,000, which their effects must reach too.
     seed
         Makes the draws repeatable on one machine, whatever the number of threads.
     threads
@@ -100,7 +105,8 @@ def glm_cmcmc(
     Returns
     -------
     GlmFit
-        The draws, with methods to summarise, predict, check and save.
+        The draws, with methods to summarise, predict, check and save. With group terms or smooths
+        it is a `MixedFit`.
 
     Warns
     -----
@@ -121,13 +127,17 @@ def glm_cmcmc(
     ['Intercept', 'age', 'z1']
     """
     family, seed = as_family(family), checked_seed(seed)
-    settings = Settings.checked(ess, k, it, covit, saved_iterations)
+    is_mixed = has_components(formula)
+    kind, sampling, usual = (
+        (MixedFit, MixedSampler, 1000) if is_mixed else (GlmFit, GlmSampler, 4000)
+    )
+    settings = Settings.checked(usual if ess is None else ess, k, it, covit, saved_iterations)
     check_move(move, family)
     check_backend(backend)
-    sampler = GlmSampler(family, settings, seed, backend, prior_override, move=move)
+    sampler = sampling(family, settings, seed, backend, prior_override, move=move)
     priors = PriorArguments(prior, prior_mean, prior_var, prior_only)
     weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
-    fit = pipeline.fit(GlmFit, sampler, formula, data, priors, weighting, runtime, verbose)
+    fit = pipeline.fit(kind, sampler, formula, data, priors, weighting, runtime, verbose)
     for note in fit._record.notes:
         warn(note, PriorWarning)
     return fit

@@ -86,7 +86,7 @@ class GlmSampler(Sampler):
             priors = list(model.scale_priors), model.cut_prior
             state = GlmState(self.move, self.settings.covit, self.backend, *priors, None)
             if len(tables) > 1:
-                model, mode = _glm_of(table, state, workers), None
+                model, mode = glm_of(table, state, workers), None
             target, start, backend = _planned(
                 table, model, state, self.settings, rng, workers, mode
             )
@@ -95,9 +95,7 @@ class GlmSampler(Sampler):
             names = coefficient_names(table.design, family)
             state = replace(state, backend=backend)
             notes = []
-            if not (are_finite := np.isfinite(run.draws.sum(axis=(0, 1)))).all():
-                name = (names + family.parameter_names)[are_finite.argmin()]
-                raise ValueError(f"The draws of {name} overflow. Give it a less vague prior.")
+            check_finite(run.draws, names + family.parameter_names)
             if not table.prior_only:
                 state = replace(
                     state, overdispersion=overdispersion(table.design, model, target.laplace.centre)
@@ -115,13 +113,19 @@ def extended(
 ) -> Record[GlmState]:
     """The move is made again from the seed, and the particles go on from their last draws."""
     state, rng = replace(record.state, backend="auto"), part_generator(record.seed, table.number)
-    settings, model = extension_settings(record, ess, state.covit), _glm_of(table, state, workers)
+    settings, model = extension_settings(record, ess, state.covit), glm_of(table, state, workers)
     target, start, backend = _planned(table, model, state, settings, rng, workers)
     while start.move.name != record.move and start.fallback:
         start = start.fallback()
     start = Start(start.move, target.points_of(record.draws[-1]))
     record = replace(record, state=replace(state, backend=backend))
     return run_on(record, table.number, target, start, settings, workers)
+
+
+def check_finite(draws: np.ndarray, names: list[str]) -> None:
+    if not (are_finite := np.isfinite(draws.sum(axis=(0, 1)))).all():
+        name = names[are_finite.argmin()]
+        raise ValueError(f"The draws of {name} overflow. Give it a less vague prior.")
 
 
 def _planned(
@@ -144,6 +148,6 @@ def _planned(
     return *plan(model, likelihood, move, settings, rng, workers, mode), likelihood.name
 
 
-def _glm_of(table: Regression, state: GlmState, workers: Workers) -> Glm:
+def glm_of(table: Regression, state: GlmState, workers: Workers) -> Glm:
     data = collapsed(table.design, table.outcome, workers)
     return Glm.of(data, table.prior, state.scale_priors, state.cut_prior)

@@ -58,7 +58,7 @@ class Hmc:
     def transition(
         self, target: Target, state: State, rng: np.random.Generator
     ) -> tuple[State, Segment]:
-        count, root = len(state.points), self.shape.root
+        count, shape = len(state.points), self.shape
         leaps = min(self.length / self.step, MOST_LEAPS) * rng.uniform(0.75, 1.25)
         leaps = max(1, int(leaps + rng.random()))
         jitter, short = rng.random((2, count, 1))
@@ -68,12 +68,12 @@ class Hmc:
 
         momentum = rng.standard_normal(state.points.shape)
         energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - state.values
-        points, push = state.points, kick * (state.gradients @ root)
+        points, push = state.points, shape.pulled_back(kick * state.gradients)
         for _ in range(leaps):
             momentum += push
-            points = points + (drift * momentum) @ root.T
+            points = points + shape.stretched(drift * momentum)
             values, gradients = target.with_gradient(points)
-            push = kick * (gradients @ root)
+            push = shape.pulled_back(kick * gradients)
             momentum += push
         new_energy = 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
 

@@ -46,10 +46,13 @@ class MixedState(GlmState):
 
     Its iterations are those `kept` of the record's: all, or past a cap some, ending with the last.
     The record's diagnostics go on past its parameters, with the worst of each component's effects.
-    The fit fills in the `outlines`.
+    To extend the run, it has the `last` of the sampler's own draws and, only if `effects` are
+    thinned, every draw of those that are `judged`. The fit fills in the `outlines`.
     """
 
     component_priors: list[ComponentPrior]
     effects: np.ndarray
     kept: np.ndarray
+    judged: np.ndarray
+    last: np.ndarray
     outlines: list[Outline] = field(default_factory=list)

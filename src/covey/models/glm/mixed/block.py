@@ -1,0 +1,103 @@
+"""Some components, the fixed effects and the family's parameters as a target, given the rest.
+
+A point is the z of a `Whitening`, the variances' axes, and the family's. The density has the true
+likelihood and the map's Jacobian, so poor sites cost time and never accuracy.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from covey.models.glm.mixed.model import Population
+from covey.models.glm.mixed.variances import Matrices, SdAxes
+from covey.models.glm.mixed.whitening import Whitening
+
+
+class Block:
+    """It needs its `knees` set, and then to be `given` the particles."""
+
+    def __init__(self, whitening: Whitening, numbers: Sequence[int]) -> None:
+        self.whitening, self.model = whitening, (model := whitening.model)
+        self.variances, whole = whitening.variances, model.variances
+        sds = np.cumsum([0, *(len(own.sd_names) for own in whole.components)])
+        cors = sds[-1] + np.cumsum([0, *(len(own.cor_names) for own in whole.components)])
+        # Where its variances' values are among the model's.
+        self.places = np.concatenate(
+            [np.arange(*firsts[at : at + 2]) for firsts in (sds, cors) for at in numbers]
+        )
+        first, last = whitening.size, whitening.size + self.variances.dimension
+        self.sds = slice(first, first + self.variances.sds)
+        self.cors, self.axes = slice(self.sds.stop, last), slice(last, None)
+        self.dimension = last + (len(model.extras.start) if model.extras else 0)
+        self.cost = model.likelihood.cost + 3 * whitening.cost
+
+    def set_knees(self, axes: np.ndarray) -> None:
+        """Each at the standard error of a typical effect, at these axes of the family."""
+        multiplier = self.whitening.sites.multipliers(self.model.arguments(axes[None]))
+        knees = (multiplier * self.whitening.information()) ** -0.5
+        self.sd_axes = SdAxes(self.variances.sd_priors, knees)
+
+    def given(self, population: Population) -> Self:
+        other = copy.copy(self)
+        other._population, other._pulls = population, self.whitening.pulls(population.effects)
+        return other
+
+    _population: Population
+    _pulls: np.ndarray
+
+    def tails(self) -> np.ndarray:
+        """The particles' points, less their z."""
+        values = self._population.values[:, self.places]
+        values[:, : self.variances.sds] = self.sd_axes.axes_of(values[:, : self.variances.sds])
+        return np.hstack([values, self._population.axes])
+
+    def points(self) -> np.ndarray:
+        effects = np.ascontiguousarray(self._population.effects)
+        points = np.hstack([np.empty((len(effects), self.whitening.size)), self.tails()])
+        inputs = self.matrices(points)[0].precisions
+        self.whitening.place(inputs, self._pulls, points, effects, is_inverse=True)
+        return points
+
+    def population(self, points: np.ndarray) -> Population:
+        matrices, effects = self.matrices(points)[0], self._held(len(points))
+        self.whitening.place(matrices.precisions, self._pulls, points, effects)
+        values = np.resize(self._population.values, (len(points), self.model.variances.dimension))
+        values[:, self.places] = np.hstack([matrices.parameters[0], points[:, self.cors]])
+        return Population(effects, values, points[:, self.axes].copy())
+
+    def parameters(self, points: np.ndarray) -> np.ndarray:
+        return self.model.draws_of(self.population(points))
+
+    def matrices(self, points: np.ndarray) -> tuple[Matrices, np.ndarray]:
+        """With the sites' multiplier after the precisions; and the family's arguments."""
+        matrices = self.variances.at(self.sd_axes.sds(points[:, self.sds]), points[:, self.cors])
+        arguments = self.model.arguments(points[:, self.axes])
+        matrices.precisions[:, -1] = self.whitening.sites.multipliers(arguments)
+        return matrices, arguments
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return self.with_gradient(points)[0]
+
+    def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        model, whitening, effects = self.model, self.whitening, self._held(len(points))
+        (matrices, arguments), of_sds = self.matrices(points), points[:, self.sds]
+        inputs, sds, axes = matrices.precisions, matrices.parameters[0], points[:, self.axes]
+        placed = whitening.place(inputs, self._pulls, points, effects, for_gradient=True)
+        values, scores, in_arguments, on_axes = model.with_slopes(effects, axes, arguments)
+        values += placed[:, 0] + matrices.log_density() + self.sd_axes.log_prior(of_sds, sds)
+        gradients = np.empty(points.shape)
+        in_inputs = whitening.pull_back(self._pulls, scores, gradients)
+        gradients[:, self.sds.start : self.cors.stop] = matrices.pulled_back(in_inputs)
+        gradients[:, self.sds] = self.sd_axes.pulled_back(of_sds, sds, gradients[:, self.sds])
+        if model.extras:
+            in_arguments[:, 0] += whitening.sites.power * in_inputs[:, -1] * inputs[:, -1]
+            gradients[:, self.axes] = on_axes + model.extras.pulled_back(axes, in_arguments)
+        return values, gradients
+
+    def _held(self, count: int) -> np.ndarray:
+        """Room for the effects, with those of other blocks in place."""
+        if len(self.whitening.others):
+            return self._population.effects.copy()
+        return np.empty((count, self.model.size))

@@ -1,0 +1,134 @@
+"""Finds about where the variances and the family's parameters lie, and fits the sites there.
+
+Each round draws z afresh, and regresses the gradients of mirrored pairs of particles on their
+places, for a step of Newton's method.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.compiled.simd import WIDTH
+from covey.models.glm.mixed.block import Block
+from covey.models.glm.mixed.component_priors import column_scales, effect_unit
+from covey.models.glm.mixed.model import MixedGlm, Population
+from covey.models.glm.mixed.sites import Sites
+
+_MOST_ROUNDS = 60
+# On the axes: the first and the widest sd of a guess, and the first limit on a step.
+_FIRST_SD, _WIDEST_SD, _FIRST_REACH = 0.1, 0.6, 0.8
+# Noise that falls to this share of the GLM's is on its way to none.
+_NO_NOISE = 1e-9
+
+
+@dataclass
+class Guess:
+    """A normal for one block's points, less their z: the `root` of its covariance."""
+
+    block: Block
+    root: np.ndarray
+    reach: np.ndarray
+    step: np.ndarray
+
+
+@dataclass(frozen=True)
+class Summit:
+    """Every particle of the `population` is at the top, with its own effects."""
+
+    population: Population
+    roots: list[np.ndarray]
+
+
+def first_place(model: MixedGlm) -> tuple[np.ndarray, np.ndarray]:
+    """The variances' values and the family's axes, as the data's own scale suggests."""
+    variances, laplace, unit = model.variances, model.laplace, effect_unit(model.outcome)
+    axes = np.array([laplace.axis]) if model.glm.scale else laplace.axes
+    scales = [column_scales(own, np.zeros(1), model.outcome) for own in model.components]
+    sds = 0.5 * unit / np.concatenate(scales)
+    for at, prior in enumerate(variances.sd_priors):
+        if not prior.lower < sds[at] < prior.distribution.bounds[1]:
+            sds[at] = prior.scale(np.array(prior.axis_centre))
+    return np.append(sds, np.zeros(variances.dimension - len(sds))), axes
+
+
+def climb(
+    blocks: Sequence[Block], values: np.ndarray, axes: np.ndarray, rng: np.random.Generator
+) -> Summit:
+    model, widths = blocks[0].model, [own.dimension - own.whitening.size for own in blocks]
+    pairs = WIDTH * -(-(max(widths) + 6) * 3 // (2 * WIDTH))
+    sites = Sites.first(model, axes)
+    tiled = (np.tile(own, (2 * pairs, 1)) for own in (np.zeros(model.size), values, axes))
+    population, calm = Population(*tiled), 0
+    guesses = [
+        Guess(block, _FIRST_SD * np.eye(width), np.full(width, _FIRST_REACH), np.zeros(width))
+        for block, width in zip(blocks, widths, strict=True)
+    ]
+    for number in range(_MOST_ROUNDS):
+        model.workers.progress.update("Warming up", 0.3 * (1 - 0.8**number))
+        distances = []
+        for guess in guesses:
+            if not (number and guess.block.whitening.sites is sites):
+                guess.block.whitening.fit(sites)
+            # A gradient means little until the sites have reached the effects.
+            is_held = number < _MOST_ROUNDS // 3 and (sites.lag or not number)
+            population, distance = _round(guess, population, is_held, rng)
+            distances.append(distance)
+        sites = sites.refitted(model, population)
+        _check_noise(model, population.axes[0], axes)
+        calm = calm + 1 if max(distances) < 1 else 0
+        if calm == 2:
+            break
+    for block in blocks:
+        if block.whitening.sites is not sites:
+            block.whitening.fit(sites)
+    return Summit(population, [guess.root for guess in guesses])
+
+
+def _round(
+    guess: Guess, population: Population, is_held: bool, rng: np.random.Generator
+) -> tuple[Population, float]:
+    """Also the root mean square of the step, in the guess's sds."""
+    guess.block.set_knees(population.axes[0])
+    target, pairs = guess.block.given(population), len(population.values) // 2
+    centre, size = target.tails()[0], target.whitening.size
+    z, noise = rng.standard_normal((pairs, size)), rng.standard_normal((pairs, len(centre)))
+    noise, distance = noise @ guess.root.T, np.inf
+    points = np.block([[z, centre + noise], [z, centre - noise]])
+    if not is_held or target.model.outcome.family.is_linear:
+        gradients = target.with_gradient(points)[1][:, size:]
+        ahead, behind = gradients[:pairs], gradients[pairs:]
+        usable = np.isfinite((ahead + behind).sum(axis=1))
+        if usable.sum() > len(centre):
+            distance = _newton(guess, noise[usable], ahead[usable], behind[usable])
+            centre = centre + guess.step
+        else:
+            guess.root, points[:, :size] = guess.root / 3, points[:, :size] / 3
+    points[:, size:] = centre
+    return target.population(points), distance
+
+
+def _newton(guess: Guess, noise: np.ndarray, ahead: np.ndarray, behind: np.ndarray) -> float:
+    falls = np.linalg.lstsq(noise, (behind - ahead) / 2)[0]
+    curvatures, directions = np.linalg.eigh((falls + falls.T) / 2)
+    guess.root = directions * np.maximum(np.abs(curvatures), _WIDEST_SD**-2) ** -0.5
+    standard = (ahead + behind).mean(axis=0) / 2 @ guess.root
+    step = guess.root @ standard
+    # A limit grows while it holds a coordinate back, and shrinks when that turns round.
+    is_onward = (step * guess.step > 0) & (np.abs(step) > guess.reach)
+    change = np.where(is_onward, 1.4, np.where(step * guess.step < 0, 0.7, 1))
+    guess.reach = (guess.reach * change).clip(0.05, 3)
+    guess.step = step.clip(-guess.reach, guess.reach)
+    return float(np.sqrt(np.mean(standard**2)) + 0.3 * np.abs(standard).max())
+
+
+def _check_noise(model: MixedGlm, axes: np.ndarray, first: np.ndarray) -> None:
+    if model.outcome.family.is_discrete:
+        return
+    prior, key = model.glm.scale_priors[0], model.outcome.family.parameters[0].key
+    if prior.scale(axes[0]) < _NO_NOISE * prior.scale(first[0]):
+        raise ValueError(
+            "The group terms fit the response exactly, as when it never varies within a group. The "
+            "posterior is then improper: it piles up at no noise. Keep one row for each group, or "
+            f"bound {key} with prior={{{key!r}: uniform(lower, upper)}}."
+        )

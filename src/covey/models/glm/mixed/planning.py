@@ -1,0 +1,53 @@
+"""From a mixed model to a tuned move and warm particles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from covey.backends.dispatch import cpu_likelihood
+from covey.fixed_effects.joint_newton import search_for
+from covey.fixed_effects.laplace import Laplace
+from covey.fixed_effects.model import Glm
+from covey.fixed_effects.stand_ins import with_matched_stand_ins
+from covey.formula.design import Design
+from covey.models.glm.mixed.block import Block
+from covey.models.glm.mixed.climbing import climb, first_place
+from covey.models.glm.mixed.model import MixedGlm
+from covey.models.glm.mixed.pattern import blocks_of
+from covey.models.glm.mixed.state import ComponentPrior
+from covey.models.glm.mixed.tuning import warm_up
+from covey.models.glm.mixed.whitening import Whitening
+from covey.runtime.workers import Workers
+from covey.sampling.run import Start
+
+MOVES = ("auto", "hmc")
+
+
+def usual_particles(design: Design) -> int:
+    """Warm-up costs as much for each particle, so only a small model gains from many."""
+    effects = sum(component.size for component in design.components)
+    return 64 if design.rows + 4 * effects < 1500 else 32
+
+
+def plan(
+    glm: Glm,
+    mode: Laplace | None,
+    design: Design,
+    priors: Sequence[ComponentPrior],
+    move: str,
+    particles: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Start:
+    search = search_for(glm, cpu_likelihood(glm.matrix, glm.rows, workers), workers)
+    mode = mode or search.first_mode()
+    mode = search.diagonalised(mode) if mode.sums else mode
+    if glm.prior.shaped:
+        search, mode = with_matched_stand_ins(search, mode)
+        mode = search.diagonalised(mode) if mode.sums else mode
+    model = MixedGlm(search.model, mode, design.matrix, design.components, priors, workers)
+    parts = blocks_of(model.components, model.fixed.width, model.likelihood.cost)
+    blocks = [Block(Whitening(model, numbers, ordering), numbers) for numbers, ordering in parts]
+    if len(blocks) > 1:
+        workers.progress.say(f"The crossed terms take turns, in {len(blocks)} Gibbs blocks.")
+    return warm_up(blocks, climb(blocks, *first_place(model), rng), particles, rng)

@@ -1,0 +1,131 @@
+"""A mixed model's part in the pipeline: each table sampled, or sampled further."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covey.errors import check_choice
+from covey.fixed_effects.collapsing import Collapsed
+from covey.fixed_effects.laplace import Laplace
+from covey.fixed_effects.model import Glm
+from covey.formula.design import Design
+from covey.formula.identifiability import check_components
+from covey.models.glm.mixed.component_priors import component_prior, prior_keys
+from covey.models.glm.mixed.keeping import Keeping, Reported
+from covey.models.glm.mixed.planning import MOVES, plan, usual_particles
+from covey.models.glm.mixed.state import MixedState
+from covey.models.glm.mixed.variances import Variances
+from covey.models.glm.prior_only import PriorAlone
+from covey.models.glm.sampler import GlmSampler, check_finite, glm_of
+from covey.pipeline import coefficient_names, extension_settings, recorded
+from covey.priors.coefficients import NormalPrior
+from covey.priors.stated import StatedPriors
+from covey.runtime.seeds import part_generator
+from covey.runtime.workers import Workers
+from covey.sampling.moves.direct import Direct
+from covey.sampling.run import Run, Start, sample
+from covey.sampling.settings import Settings
+from covey.storage.record import Record
+from covey.terms.regression import Regression
+
+
+@dataclass
+class MixedSampler(GlmSampler):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("With group terms or smooths, move", self.move, MOVES)
+        check_choice("With group terms or smooths, backend", self.backend, ("auto", "cpu"))
+
+    def check_size(self, design: Design) -> None:
+        self._notes = check_components(design, self.family)
+        self.prior_keys = [*self.prior_keys, *prior_keys(design.components)]
+        self.settings = replace(self.settings, k=self.settings.k or usual_particles(design))
+        super().check_size(design)
+
+    def prior(
+        self, design: Design, data: Collapsed, given: StatedPriors, workers: Workers
+    ) -> NormalPrior:
+        self._priors = [component_prior(c, data.original, given.others) for c in design.components]
+        return super().prior(design, data, given, workers)
+
+    def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
+        def of_table(table: Regression) -> Record[MixedState]:
+            (glm, mode), rng, none = (
+                self._settled,
+                part_generator(self.seed, table.number),
+                np.zeros(0),
+            )
+            asked = self.move, self.settings.covit, "cpu", list(glm.scale_priors), glm.cut_prior
+            state = MixedState(*asked, None, self._priors, none, none, none, none)
+            if len(tables) > 1:
+                glm, mode = glm_of(table, state, workers), None
+            reported, start = _planned(table, glm, mode, state, self.settings, rng, workers)
+            workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
+            start = start.changed(lambda own: replace(own, move=Keeping(own.move, reported)))
+            run = sample(reported, start, self.settings, rng, workers)
+            found = _recorded(run, reported, _names(table), self.seed, state)
+            return replace(found, notes=[] if table.prior_only else self._notes)
+
+        return workers.interruptibly(len(tables[0].design.names), lambda: [*map(of_table, tables)])
+
+
+def extended(
+    table: Regression, record: Record[MixedState], ess: int | None, workers: Workers
+) -> Record[MixedState]:
+    """The move is made again from the seed, and the particles go on from their last draws."""
+    state, rng = record.state, part_generator(record.seed, table.number)
+    settings, glm = extension_settings(record, ess, state.covit), glm_of(table, state, workers)
+    reported, start = _planned(table, glm, None, state, settings, rng, workers)
+    while start.move.name != record.move and start.fallback:
+        start = start.fallback()
+    effects = dict(zip(state.kept.tolist(), state.effects, strict=True))
+    stride = int(np.diff(state.kept).max(initial=1))
+    move = Keeping(start.move, reported, len(record.draws), effects, stride)
+    judged = state.judged if state.judged.size else state.effects[..., reported.judged]
+    rng = part_generator(record.seed, table.number, record.iterations)
+    earlier = np.concatenate([record.draws, judged], axis=2)
+    run = sample(reported, Start(move, state.last), settings, rng, workers, earlier)
+    longer = _recorded(run, reported, record.names, record.seed, state)
+    iterations = run.iterations + record.iterations - len(record.draws)
+    return replace(longer, iterations=iterations, notes=record.notes)
+
+
+def _names(table: Regression) -> list[str]:
+    design, family = table.design, table.outcome.family
+    own = [name for part in design.components for name in (*part.sd_names, *part.cor_names)]
+    return [*coefficient_names(design, family), *family.parameter_names, *own]
+
+
+def _planned(
+    table: Regression,
+    glm: Glm,
+    mode: Laplace | None,
+    state: MixedState,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> tuple[Reported, Start]:
+    design, priors = table.design, state.component_priors
+    variances, particles = Variances(design.components, priors), settings.k or 0
+    reported = Reported(variances, len(_names(table)) - variances.dimension)
+    settings.check_size(reported.dimension, state.asked_move)
+    if not table.prior_only:
+        return reported, plan(glm, mode, design, priors, state.asked_move, particles, rng, workers)
+
+    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.hstack([PriorAlone(glm).draw(count, rng), variances.draw(count, rng)])
+
+    return reported, Start(Direct(draw), np.zeros((particles, reported.count + reported.size)))
+
+
+def _recorded(
+    run: Run, reported: Reported, names: list[str], seed: int, state: MixedState
+) -> Record[MixedState]:
+    assert isinstance(run.move, Keeping)
+    draws, judged = np.split(run.draws, [reported.count], axis=2)
+    check_finite(draws, names)
+    effects, kept = run.move.of_the_last(len(draws))
+    judged = (judged if len(kept) < len(draws) else judged[:0]).astype(reported.dtype)
+    state = replace(state, effects=effects, kept=kept, judged=judged, last=run.move.last)
+    convergence = run.convergence.of_the_worst(reported.starts)
+    return recorded(replace(run, draws=draws.copy(), convergence=convergence), names, seed, state)

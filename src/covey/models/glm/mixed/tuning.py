@@ -1,0 +1,130 @@
+"""Tunes each block's HMC, and the sites, in windows, until the particles have settled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from covey.models.glm.mixed.block import Block
+from covey.models.glm.mixed.climbing import Summit
+from covey.models.glm.mixed.model import Population
+from covey.models.glm.mixed.sweep import BlockMove, Sweep, sweeps
+from covey.sampling.diagnostics import groups_of
+from covey.sampling.location_scale import LocationScale, OfTheLast
+from covey.sampling.moves.hmc import LONGEST_STEP, Hmc, State
+from covey.sampling.run import Start
+
+_ACCEPTANCE, _LENGTH = 0.8, 1.8
+_FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
+# Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
+_LEAST_PARTICLES = 32
+# An sd's axis may cross 0 unless its mean is so many sds above.
+_CLEAR_OF_ZERO = 3.5
+
+
+def warm_up(
+    blocks: Sequence[Block], summit: Summit, particles: int, rng: np.random.Generator
+) -> Start:
+    groups = np.resize(groups_of(particles), max(particles, _LEAST_PARTICLES))
+    population, moves = summit.population[np.arange(groups.max() + 1)], []
+    for block, root in zip(blocks, summit.roots, strict=True):
+        population = _spread(block.given(population), root, rng)
+        root = linalg.block_diag(np.eye(block.model.fixed.width), np.diag(np.hypot.reduce(root, 1)))
+        step = min(2.2 * block.dimension**-0.25, 0.9)
+        hmc = Hmc(OfTheLast(np.zeros(len(root)), root), step, _LENGTH)
+        moves.append(BlockMove(block, hmc, np.zeros(0, dtype=int)))
+    return _tuned(moves, population[groups], particles, _FIRST_WINDOW, rng)
+
+
+def _spread(target: Block, root: np.ndarray, rng: np.random.Generator) -> Population:
+    """From the guess; but nearer its centre where the density is far below the others'."""
+    points = target.points()
+    centre = points * (np.arange(target.dimension) >= target.whitening.size)
+    points[:, -len(root) :] += rng.standard_normal((len(points), len(root))) @ root.T
+    for _ in range(20):
+        values = np.fmax(target.log_density(points), -np.inf)
+        if not (is_low := ~(values > values.max() - 30 - 8 * target.dimension**0.5)).any():
+            break
+        points[is_low] = (points + centre)[is_low] / 2
+    return target.population(points)
+
+
+def _tuned(
+    moves: list[BlockMove],
+    population: Population,
+    particles: int,
+    length: int,
+    rng: np.random.Generator,
+) -> Start:
+    model, before = moves[0].block.model, population
+    for window in range(_MOST_WINDOWS):
+        model.workers.progress.update("Warming up", 1 - 0.7 * 0.6**window)
+        seen, tails = _window(moves, population, length + window, rng)
+        moves = [_with_metric(move, own[1:]) for move, own in zip(moves, tails, strict=True)]
+        population = _unstuck(seen[0], seen[-1], rng)
+        sites = moves[0].block.whitening.sites.refitted(model, population)
+        for move in moves:
+            if move.block.whitening.sites is not sites:
+                move.block.whitening.fit(sites)
+        if window and not sites.lag and _has_settled(before, population):
+            break
+        before = population
+    population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0][-1]
+
+    def for_longer() -> Start:
+        return replace(_tuned(moves, population, particles, 5 * length, rng), fallback=None)
+
+    points = model.draws_of(population[np.arange(particles)])
+    return Start(Sweep(tuple(moves), 0.85 if len(moves) == 1 else 0.6), points, for_longer)
+
+
+def _window(
+    moves: list[BlockMove], population: Population, length: int, rng: np.random.Generator
+) -> tuple[list[Population], list[list[State]]]:
+    """Adapts the steps. It gives the first and last particles, and each block's states, less z."""
+    seen, tails = [population, population], [list[State]() for _ in moves]
+    for _, (seen[1], steps) in zip(range(length), sweeps(moves, population, rng), strict=False):
+        for at, (state, segment) in enumerate(steps):
+            hmc, own = moves[at].hmc, slice(moves[at].block.whitening.random, None)
+            tails[at].append(
+                State(state.points[:, own].copy(), state.values, state.gradients[:, own].copy())
+            )
+            step = min(
+                hmc.step * np.exp(1.2 * (segment.acceptance - _ACCEPTANCE)), 0.7 * LONGEST_STEP
+            )
+            moves[at] = replace(moves[at], hmc=replace(hmc, step=step))
+    return seen, tails
+
+
+def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
+    points = np.concatenate([state.points for state in states])
+    gradients = np.nan_to_num(np.concatenate([state.gradients for state in states]))
+    folded = move.folded - move.block.whitening.random
+    is_clear = points[:, folded].mean(axis=0) > _CLEAR_OF_ZERO * points[:, folded].std(axis=0)
+    old, free = move.hmc.shape, folded[~is_clear]
+    root = LocationScale(old.centre, old.root).fitted_with_gradients(points, gradients).root
+    covariance, lone = root @ root.T, np.isin(np.arange(len(root)), free)
+    covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
+    root = np.linalg.cholesky(covariance)
+    # Where the points spread further than their gradients say, a trajectory must be longer.
+    stretch = (points.std(axis=0) / np.sqrt(covariance.diagonal())).max()
+    hmc = replace(
+        move.hmc, shape=OfTheLast(old.centre, root), length=_LENGTH * max(stretch - 0.15, 1)
+    )
+    return BlockMove(move.block, hmc, move.folded[is_clear])
+
+
+def _unstuck(first: Population, last: Population, rng: np.random.Generator) -> Population:
+    """Particles that never moved started where the posterior is not, and join some that did."""
+    is_stuck = np.isclose(first.values, last.values, rtol=1e-9, atol=0).any(axis=1)
+    if is_stuck.all() or not is_stuck.any():
+        return last
+    others = rng.choice(np.flatnonzero(~is_stuck), len(is_stuck))
+    return last[np.where(is_stuck, others, np.arange(len(is_stuck)))]
+
+
+def _has_settled(before: Population, after: Population) -> bool:
+    first, last = (np.hstack([own.values, own.axes]) for own in (before, after))
+    allowed = (3 + 0.3 * np.log(first.shape[1])) * np.sqrt(2 / len(first)) * last.std(axis=0)
+    return bool((np.abs(last.mean(axis=0) - first.mean(axis=0)) <= allowed).all())
