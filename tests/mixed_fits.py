@@ -46,7 +46,7 @@ def thinned(fit, step=3):
 
 def predictor(fit, data, groups=("patient", "clinic")):
     """(draws, rows), one row at a time, for a model whose slopes are all of plain columns."""
-    effects = {group: fit.ranef_draws(group) for group in groups}
+    effects = {group: fit.ranef_draws(group).astype(float) for group in groups}
     draws = fit.draws.loc[effects[groups[0]].index] if groups else fit.draws
     rows = []
     for row in data.assign(Intercept=1).to_dict("records"):

@@ -20,6 +20,7 @@ from covey import priors
 
 SAVED = Path(__file__).parent / "storage" / "saved"
 Z, SHORT = ["z1", "z2"], {"ess": 50, "seed": 1, "progress": False}
+RTOLS = {"GlmFit": 1e-9, "MixedFit": 1e-9, "KmrFit": 1e-7}
 NEW = {"w": [-1.0, 2.5], "age": [30, 60], "grade": ["high", "low"], "t": [1.0, 2.0]}
 NEW |= {"site": ["s03", "s11"], "z1": [0.0, 1.0], "z2": [0.5, -1.0], "z3": [0.2, 0.1]}
 
@@ -81,6 +82,7 @@ CASES = {
     "prior_only": lambda: glm(
         "cbind(ill, 20 - ill) ~ w", table(), "beta_binomial", prior_only=True
     ),
+    "mixed": lambda: glm("y ~ s(age, k=5) + (w | grade) + (1 | site)", table(48), "gaussian"),
     "weighted_kmr": lambda: kmr("case", table(14), weights="id", prior=HEAVY),
     "weighted_mixture": lambda: mixture(
         "y", table(), survey_weights="t", prior=HEAVY | {"sigma": priors.exponential(1)}
@@ -122,7 +124,7 @@ def recorded(fit):
     known["summary"] = json.loads(columns.to_json(orient="split", double_precision=15))
     if hasattr(fit, "predict"):
         known |= {"predictions": fit.predict()["mean"].tolist(), "new": NEW}
-        known["rtol"] = {"GlmFit": 1e-9, "KmrFit": 1e-7}.get(type(fit).__name__, 1e-6)
+        known["rtol"] = RTOLS.get(type(fit).__name__, 1e-6)
         known["new_predictions"] = fit.predict(NEW)["mean"].tolist()
     return known
 

@@ -39,6 +39,21 @@ def test_a_loaded_fit_extends_with_its_old_effects_first(case, tmp_path):
     assert_alike(longer, fit.extend(ess), NEW)
 
 
+@pytest.mark.parametrize("options", [{}, {"saved_iterations": 40}], ids=["all", "the last"])
+def test_effects_past_the_cap_stay_with_their_draws(options, monkeypatch, tmp_path):
+    def fitted_and_extended():
+        (fit := fitted(SMOOTH, **options)).save(tmp_path / "fit.nc")
+        return fit, covey.load(tmp_path / "fit.nc").extend(8000)
+
+    whole = fitted_and_extended()
+    monkeypatch.setattr("covey.models.glm.mixed.keeping.MOST_KEPT_EFFECTS", 120_000)
+    for capped, twin in zip(fitted_and_extended(), whole, strict=True):
+        some = capped.ranef_draws()
+        assert capped.draws.equals(twin.draws)
+        assert len(some) < len(twin.draws)
+        np.testing.assert_array_equal(some, twin.ranef_draws().loc[some.index])
+
+
 @pytest.mark.parametrize(
     "formula", ["score ~ (month.clip(2) | clinic)", "score ~ s(age.clip(30)) + (1 | clinic)"]
 )
@@ -65,6 +80,7 @@ def contents(tmp_path):
         ("effects", lambda effects: effects[:, 1:]),
         ("effects", lambda effects: effects[1:]),
         ("effects", np.ravel),
+        ("last", lambda last: last[:, 1:]),
         ("kept", lambda kept: kept + 1),
         ("kept", lambda kept: kept - 1),
         ("kept", lambda kept: kept[::-1]),

@@ -41,7 +41,8 @@ def groups_of(design: Design, state: MixedState) -> dict[str, Group]:
             terms = list(own.names)
             if earlier := groups.get(own.group):
                 terms, columns = earlier.terms + terms, np.hstack([earlier.columns, columns])
-            groups[own.group] = Group(own.group, own.levels, terms, columns)
+            # A file keeps text as objects, where pandas may have a type for it.
+            groups[own.group] = Group(own.group, own.levels.infer_objects(), terms, columns)
     return groups
 
 

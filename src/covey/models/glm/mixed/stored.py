@@ -56,11 +56,16 @@ def effects_of(record: Record[MixedState]) -> Callable[[np.ndarray], np.ndarray]
 def check_whole(record: Record[MixedState]) -> None:
     """A file could hold anything."""
     outlines = record.state.outlines
+    widths = [own.width for own in outlines]
     for table in record.tables:
         effects, kept = table.state.effects, table.state.kept
         shape = len(kept), table.draws.shape[1], sum(own.size for own in outlines)
         if table.state.outlines != outlines or effects.shape != shape or not effects.size:
             raise ValueError("its effects do not match its group terms and smooths")
+        # Extending hands these to compiled loops, which trust their sizes.
+        priors = [len(own.centres) for own in table.state.component_priors]
+        if table.state.last.shape != (shape[1], len(table.names) + shape[2]) or priors != widths:
+            raise ValueError("its effects do not match its last draws or its priors")
         is_rising = kept.ndim == 1 and kept.dtype.kind in "iu" and (kept[1:] > kept[:-1]).all()
         if not (is_rising and kept[0] >= 0 and kept[-1] < len(table.draws)):
             raise ValueError("its effects are not of its draws' iterations")
