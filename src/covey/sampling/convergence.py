@@ -1,7 +1,7 @@
 """The targets of a run, and a plain account of whether it met them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -40,14 +40,6 @@ class Convergence:
     def is_reached(self) -> bool:
         return self.share_of_ess >= 1 and self.groups_agree and not (self.is_drifting or self.doubt)
 
-    def of_the_worst(self, starts: np.ndarray) -> "Convergence":
-        """The same verdict, from one entry for each run of parameters that has such a start."""
-        found = self.diagnostics
-        drift = found.drift * _drift_allowance(len(starts)) / _drift_allowance(len(found.drift))
-        sizes = (np.fmin.reduceat(own, starts) for own in (found.ess, found.tail_ess))
-        others = (np.fmax.reduceat(own, starts) for own in (found.r_hat, drift))
-        return replace(self, diagnostics=Diagnostics(*sizes, *others))
-
     def verdict(self, names: Sequence[str]) -> str:
         found = self.diagnostics
         if np.isnan(found.ess).all():
@@ -69,6 +61,16 @@ class Convergence:
         if self.is_drifting:
             faults.append(f"{names[int(np.nanargmax(found.drift))]} was still drifting")
         return f"Not converged: {'; '.join(faults)}."
+
+
+def worst_of(found: Diagnostics, sets: np.ndarray) -> Diagnostics:
+    """One entry for each set of parameters, numbered from 0, that gives the same verdict."""
+    order = np.argsort(sets, kind="stable")
+    starts = np.searchsorted(sets[order], np.arange(sets.max() + 1))
+    drift = found.drift * _drift_allowance(len(starts)) / _drift_allowance(len(sets))
+    sizes = (np.fmin.reduceat(own[order], starts) for own in (found.ess, found.tail_ess))
+    others = (np.fmax.reduceat(own[order], starts) for own in (found.r_hat, drift))
+    return Diagnostics(*sizes, *others)
 
 
 def _drift_allowance(parameters: int) -> float:

@@ -15,7 +15,7 @@ from covey.compiled.ranks import score_ranks
 from covey.runtime.workers import Workers, slices
 
 LEAST_ITERATIONS = 8
-_MOST_GROUPS = 16
+MOST_GROUPS = 16
 _VALUES_PER_TASK = 2**16
 _DIRECT_LAGS = (6, 16, 48)
 _DRIFT_FALSE_ALARM_RATE = 1e-4
@@ -31,24 +31,24 @@ class Diagnostics:
     drift: np.ndarray
 
 
-def groups_of(particles: int) -> np.ndarray:
+def groups_of(particles: int, most: int = MOST_GROUPS) -> np.ndarray:
     """The group of each particle. A group starts at one point, which nested R-hat relies on."""
-    return np.arange(particles) * min(particles, _MOST_GROUPS) // particles
+    return np.arange(particles) * min(particles, most) // particles
 
 
-def ess_for_r_hat(particles: int, parameters: int) -> float:
+def ess_for_r_hat(particles: int, parameters: int, most: int = MOST_GROUPS) -> float:
     """About the ESS at which the largest R-hat of a stationary run falls under 1.01."""
-    groups = 2 * particles if particles < _MOST_GROUPS else _MOST_GROUPS
+    groups = 2 * particles if particles < most else most
     return float(groups * special.chdtri(groups - 1, 0.3 / parameters) / (groups - 1) / 0.0201)
 
 
-def diagnose(draws: np.ndarray, workers: Workers) -> Diagnostics:
+def diagnose(draws: np.ndarray, workers: Workers, groups: int = MOST_GROUPS) -> Diagnostics:
     iterations, particles, parameters = draws.shape
     if iterations < LEAST_ITERATIONS:
         return Diagnostics(*np.full((4, parameters), np.nan))
     table = _normal_scores(iterations // 2 * 2 * particles)
     blocks = slices(parameters, max(1, _VALUES_PER_TASK // (iterations * particles)))
-    parts = workers.map(lambda block: _diagnose(_split(draws[:, :, block]), table), blocks)
+    parts = workers.map(lambda block: _diagnose(_split(draws[:, :, block]), table, groups), blocks)
     return Diagnostics(*np.concatenate(list(parts), axis=1))
 
 
@@ -79,7 +79,7 @@ def _normal_scores(count: int) -> np.ndarray:
     return np.concatenate([lower, -lower[-2::-1]])
 
 
-def _diagnose(series: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _diagnose(series: np.ndarray, table: np.ndarray, groups: int) -> np.ndarray:
     flat = series.reshape(len(series), -1)
     order, scores = _sorting_order(flat), np.empty_like(series)
     score_ranks(flat, order, table, scores.reshape(flat.shape))
@@ -87,7 +87,7 @@ def _diagnose(series: np.ndarray, table: np.ndarray) -> np.ndarray:
     low, high = np.take_along_axis(flat, order[:, ranks], axis=1).T[:, :, None, None]
     stacked = np.concatenate([scores, series <= low, series <= high])
     bulk, lower, upper = _ess(stacked).reshape(3, -1)
-    r_hat = _nested_r_hat(np.concatenate([scores, np.abs(scores)])).reshape(2, -1)
+    r_hat = _nested_r_hat(np.concatenate([scores, np.abs(scores)]), groups).reshape(2, -1)
     bulk[flat.min(axis=1) == flat.max(axis=1)] = 1  # Draws that never move must not pass.
     return np.array([bulk, np.minimum(lower, upper), np.fmax(*r_hat), _drift(scores)])
 
@@ -151,13 +151,13 @@ def _autocovariance(centred: np.ndarray, lags: int) -> np.ndarray:
     return np.fft.irfft(power, size)[:, :lags] / length
 
 
-def _nested_r_hat(series: np.ndarray) -> np.ndarray:
+def _nested_r_hat(series: np.ndarray, most: int = MOST_GROUPS) -> np.ndarray:
     count, length, chains = series.shape
     means = _chain_means(series)
-    if chains < 2 * _MOST_GROUPS:  # Few long chains: each half is a group, as in split R-hat.
+    if chains < 2 * most:  # Few long chains: each half is a group, as in split R-hat.
         groups = np.arange(chains)
     else:
-        groups, length = groups_of(chains // 2), 2 * length
+        groups, length = groups_of(chains // 2, most), 2 * length
         means = means.reshape(count, 2, -1).mean(axis=1)
     sizes = np.bincount(groups)
     averaging = (groups[:, None] == np.arange(len(sizes))) / sizes

@@ -8,7 +8,7 @@ import numpy as np
 
 from covey.runtime.workers import Workers
 from covey.sampling.convergence import Convergence
-from covey.sampling.diagnostics import diagnose, ess_for_r_hat
+from covey.sampling.diagnostics import Diagnostics, diagnose, ess_for_r_hat
 from covey.sampling.settings import MOST_STORED_VALUES, Settings
 from covey.sampling.target import Move, Recorded, Target
 
@@ -106,11 +106,12 @@ def sample(
     rng: np.random.Generator,
     workers: Workers,
     earlier: np.ndarray | None = None,
+    diagnosis: Callable[[np.ndarray, Workers, int], Diagnostics] = diagnose,
 ) -> Run:
     """`earlier` draws are continued, and none of them is discarded."""
     recorder, move = _Recorder(target, start, settings, earlier), start.move
     count = len(start.points)
-    budget = max(settings.ess, ess_for_r_hat(count, target.dimension))
+    budget = max(settings.ess, ess_for_r_hat(count, target.dimension, settings.groups))
     most_draws = budget * max(LEAST_DRAWS_PER_ESS, DRAWS_PER_ESS_AND_DIMENSION * target.dimension)
     most_iterations = max(int(min(most_draws, MOST_STORED_VALUES / target.dimension) / count), 1)
     efficiency = move.efficiency
@@ -121,7 +122,8 @@ def sample(
         recorder.advance_to(total, rng, workers)
         # Draws that are nearly alike add to the cost of a check, and nothing to its result.
         thinning = max(1, min(int(0.1 / efficiency), len(recorder.draws) // 100))
-        convergence = Convergence(diagnose(recorder.draws[::thinning], workers), settings.ess)
+        found = diagnosis(recorder.draws[::thinning], workers, settings.groups)
+        convergence = Convergence(found, settings.ess)
         if convergence.is_reached:
             break
         efficiency = convergence.ess_reached / (len(recorder.draws) * count)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from covey.errors import check_count
+from covey.sampling.diagnostics import MOST_GROUPS
 
 MOST_STORED_VALUES = 250_000_000
 R_HAT_TARGET = 1.01
@@ -21,6 +22,8 @@ class Settings:
     it: int | None = None
     covit: int = 10
     saved_iterations: int = 0
+    # Of particles that start together, for nested R-hat.
+    groups: int = MOST_GROUPS
 
     @classmethod
     def checked(cls, ess: Any, k: Any, it: Any, covit: Any, saved_iterations: Any) -> "Settings":

@@ -12,7 +12,7 @@ _MOST_STANDARD_ERRORS = 2.0
 _MOST_LOG_LIKELIHOOD_LOST = 4.5
 
 
-def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[str]:
+def coefficient_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[str]:
     notes = []
     if not model.prior.is_default:
         informed = np.maximum(laplace.data_precision, 1e-30)
@@ -26,7 +26,11 @@ def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[
                 f"{shifts.max():,.0f} standard errors. Check prior, or prior_mean and prior_var, "
                 "against the units of the data, or leave them out."
             )
-    scale = model.scale
+    return notes
+
+
+def prior_conflicts(model: Glm, laplace: Laplace, names: Sequence[str]) -> list[str]:
+    notes, scale = coefficient_conflicts(model, laplace, names), model.scale
     if scale is not None and not scale.prior.is_default:
         used = laplace.data_precision.sum()
         rough = np.sqrt(-2 * laplace.fit / scale.rows) + 1e-6 * laplace.scale

@@ -56,12 +56,12 @@ class Block:
     def points(self) -> np.ndarray:
         effects = np.ascontiguousarray(self._population.effects)
         points = np.hstack([np.empty((len(effects), self.whitening.size)), self.tails()])
-        inputs = self.matrices(points)[0].precisions
+        inputs = self.matrices(points[:, self.sds.start :])[0].precisions
         self.whitening.place(inputs, self._pulls, points, effects, is_inverse=True)
         return points
 
     def population(self, points: np.ndarray) -> Population:
-        matrices, effects = self.matrices(points)[0], self._held(len(points))
+        matrices, effects = self.matrices(points[:, self.sds.start :])[0], self._held(len(points))
         self.whitening.place(matrices.precisions, self._pulls, points, effects)
         values = np.resize(self._population.values, (len(points), self.model.variances.dimension))
         values[:, self.places] = np.hstack([matrices.parameters[0], points[:, self.cors]])
@@ -70,10 +70,21 @@ class Block:
     def parameters(self, points: np.ndarray) -> np.ndarray:
         return self.model.draws_of(self.population(points))
 
-    def matrices(self, points: np.ndarray) -> tuple[Matrices, np.ndarray]:
+    def is_mirrored(self, tails: np.ndarray) -> np.ndarray:
+        """Whether some sd's axis is on the negative side of its fold."""
+        return tails[:, np.flatnonzero(self.sd_axes.folded)].min(axis=1, initial=0) < 0
+
+    def variances_at(self, tails: np.ndarray) -> tuple[Matrices, np.ndarray, np.ndarray]:
+        """As `matrices`, and then their prior with the effects' normalising constant."""
+        matrices, arguments = self.matrices(tails)
+        of_sds = self.sd_axes.log_prior(tails[:, : self.variances.sds], matrices.parameters[0])
+        return matrices, arguments, matrices.log_density() + of_sds
+
+    def matrices(self, tails: np.ndarray) -> tuple[Matrices, np.ndarray]:
         """With the sites' multiplier after the precisions; and the family's arguments."""
-        matrices = self.variances.at(self.sd_axes.sds(points[:, self.sds]), points[:, self.cors])
-        arguments = self.model.arguments(points[:, self.axes])
+        own = self.variances
+        matrices = own.at(self.sd_axes.sds(tails[:, : own.sds]), tails[:, own.sds : own.dimension])
+        arguments = self.model.arguments(tails[:, own.dimension :])
         matrices.precisions[:, -1] = self.whitening.sites.multipliers(arguments)
         return matrices, arguments
 
@@ -82,15 +93,16 @@ class Block:
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         model, whitening, effects = self.model, self.whitening, self._held(len(points))
-        (matrices, arguments), of_sds = self.matrices(points), points[:, self.sds]
+        matrices, arguments, rest = self.variances_at(points[:, self.sds.start :])
         inputs, sds, axes = matrices.precisions, matrices.parameters[0], points[:, self.axes]
         placed = whitening.place(inputs, self._pulls, points, effects, for_gradient=True)
         values, scores, in_arguments, on_axes = model.with_slopes(effects, axes, arguments)
-        values += placed[:, 0] + matrices.log_density() + self.sd_axes.log_prior(of_sds, sds)
+        values += placed[:, 0] + rest
         gradients = np.empty(points.shape)
         in_inputs = whitening.pull_back(self._pulls, scores, gradients)
         gradients[:, self.sds.start : self.cors.stop] = matrices.pulled_back(in_inputs)
-        gradients[:, self.sds] = self.sd_axes.pulled_back(of_sds, sds, gradients[:, self.sds])
+        on_sds = self.sd_axes.pulled_back(points[:, self.sds], sds, gradients[:, self.sds])
+        gradients[:, self.sds] = on_sds
         if model.extras:
             in_arguments[:, 0] += whitening.sites.power * in_inputs[:, -1] * inputs[:, -1]
             gradients[:, self.axes] = on_axes + model.extras.pulled_back(axes, in_arguments)

@@ -11,9 +11,11 @@ import numpy as np
 
 from covey.compiled.simd import WIDTH
 from covey.models.glm.mixed.block import Block
-from covey.models.glm.mixed.component_priors import column_scales, effect_unit
+from covey.models.glm.mixed.component_priors import column_scales
 from covey.models.glm.mixed.model import MixedGlm, Population
 from covey.models.glm.mixed.sites import Sites
+from covey.models.glm.mixed.variances import SdAxes
+from covey.sampling.location_scale import LocationScale
 
 _MOST_ROUNDS = 60
 # On the axes: the first and the widest sd of a guess, and the first limit on a step.
@@ -34,21 +36,46 @@ class Guess:
 
 @dataclass(frozen=True)
 class Summit:
-    """Every particle of the `population` is at the top, with its own effects."""
+    """Every particle of the `population` is at the top, with its own effects.
+
+    Each block has one of the `roots`, on the axes that it had there.
+    """
 
     population: Population
     roots: list[np.ndarray]
+    sd_axes: list[SdAxes]
+    sites: Sites
+    log_mass: float
+
+    def restore(self, blocks: Sequence[Block]) -> None:
+        for block, own in zip(blocks, self.sd_axes, strict=True):
+            block.whitening.fit(self.sites)
+            block.sd_axes = own
+
+    def shapes(self, blocks: Sequence[Block]) -> list[LocationScale]:
+        """Of the blocks' points less their z, on the axes that they have now."""
+        shapes = []
+        for block, root, own in zip(blocks, self.roots, self.sd_axes, strict=True):
+            sds, root = self.population.values[0, block.places[: len(own.knees)]], root.copy()
+            ratios = np.hypot(own.knees, sds) / np.hypot(block.sd_axes.knees, sds)
+            root[: len(sds)] *= np.where(own.folded, ratios, 1)[:, None]
+            shapes.append(LocationScale(block.given(self.population[:1]).tails()[0], root))
+        return shapes
 
 
-def first_place(model: MixedGlm) -> tuple[np.ndarray, np.ndarray]:
+def first_place(model: MixedGlm, growth: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
     """The variances' values and the family's axes, as the data's own scale suggests."""
-    variances, laplace, unit = model.variances, model.laplace, effect_unit(model.outcome)
-    axes = np.array([laplace.axis]) if model.glm.scale else laplace.axes
+    variances, laplace = model.variances, model.laplace
+    axes = laplace.axes
+    if (scale := model.glm.scale) and model.extras:  # The GLM's may have absorbed a conflict.
+        axes = model.extras.inside(
+            np.array([min(laplace.scale, 2 * scale.typical)]) ** scale.parameter.power
+        )
     scales = [column_scales(own, np.zeros(1), model.outcome) for own in model.components]
-    sds = 0.5 * unit / np.concatenate(scales)
+    sds = growth * model.unit / np.concatenate(scales)
     for at, prior in enumerate(variances.sd_priors):
         if not prior.lower < sds[at] < prior.distribution.bounds[1]:
-            sds[at] = prior.scale(np.array(prior.axis_centre))
+            sds[at] = prior.quantile(np.array(0.9 if sds[at] > prior.lower else 0.1))
     return np.append(sds, np.zeros(variances.dimension - len(sds))), axes
 
 
@@ -82,7 +109,27 @@ def climb(
     for block in blocks:
         if block.whitening.sites is not sites:
             block.whitening.fit(sites)
-    return Summit(population, [guess.root for guess in guesses])
+    roots, mass = [guess.root for guess in guesses], np.nan
+    scales = [*model.glm.scale_priors, *model.variances.sd_priors]
+    if not (model.glm.prior.is_default and all(own.is_default for own in scales)):
+        mass = _log_mass(blocks, population, roots)
+    return Summit(population, roots, [block.sd_axes for block in blocks], sites, mass)
+
+
+def _log_mass(blocks: Sequence[Block], population: Population, roots: list[np.ndarray]) -> float:
+    """By importance sampling in z, with the weights taken as log-normal, and Laplace's method.
+
+    Of several Gibbs blocks it has only the first, given the others, so it is then rough.
+    """
+    target = blocks[0].given(population)
+    points = target.points()
+    weights = target.log_density(points) + 0.5 * np.square(points[:, : target.sds.start]).sum(
+        axis=1
+    )
+    volume = np.linalg.slogdet(roots[0])[1] + np.log(target.sd_axes.knees) @ target.sd_axes.folded
+    return float(
+        np.fmax(weights.mean() + min(weights.var(), 0.2 * target.dimension) / 2 + volume, -np.inf)
+    )
 
 
 def _round(

@@ -1,16 +1,22 @@
 """What is kept of a model's draws: its parameters, and its levels' effects up to a cap."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from covey.models.glm.mixed.variances import Variances
+from covey.runtime.workers import Workers
+from covey.sampling.convergence import worst_of
+from covey.sampling.diagnostics import Diagnostics, diagnose
+from covey.sampling.run import Start
 from covey.sampling.target import Move, Segment
 
 MOST_KEPT_EFFECTS = 100_000_000
-# Past so many effects, that many evenly spread ones are judged, and all are kept as float32.
-MOST_JUDGED = 2000
+# Past so many effects, they are kept as float32.
+_MANY_EFFECTS = 10_000
+# Convergence is judged on so many of each component's effects, and on so many more of all.
+_JUDGED, _MOST_JUDGED, _SLOWEST = 32, 500, 24
 
 
 class Reported:
@@ -21,16 +27,17 @@ class Reported:
         sizes = np.array([component.size for component in variances.components])
         self.size, self.count = int(sizes.sum()), own + variances.dimension
         self._firsts = np.cumsum(sizes) - sizes
-        # The small components are judged whole, and the large ones share what is left.
-        ordered, left = np.sort(sizes), np.arange(len(sizes), 0, -1)
-        most = max(((MOST_JUDGED - np.cumsum(ordered) + ordered) // left).max(), 1)
-        counts = np.minimum(sizes, most)
+        # If they may be thinned, the slowest cannot be picked out later, so more are judged.
+        most = _JUDGED * (1 + self.size // _MANY_EFFECTS * 2)
+        counts = np.minimum(sizes, min(most, _MOST_JUDGED))
         parts = zip(self._firsts, sizes, counts, strict=True)
         self.judged = np.concatenate([first + _spread(size, n) for first, size, n in parts])
         self.dimension = self.count + len(self.judged)
-        # Where each parameter starts, and each component's judged effects.
-        self.starts = np.append(np.arange(self.count), self.count + np.cumsum(counts) - counts)
-        self.dtype = np.float32 if self.size > MOST_JUDGED else np.float64
+        self.dtype = np.float32 if self.size > _MANY_EFFECTS else np.float64
+
+    def owners(self, effects: np.ndarray) -> np.ndarray:
+        """The number of each one's component."""
+        return np.searchsorted(self._firsts, effects, side="right") - 1
 
     def parameters(self, draws: np.ndarray) -> np.ndarray:
         variances = self._variances.reported(draws[:, self._own : self.count])
@@ -55,14 +62,69 @@ def _spread(size: int, count: int) -> np.ndarray:
 
 
 @dataclass
-class Keeping:
-    """A move that keeps the effects of every `stride`-th iteration that it makes, by its number."""
+class Keeper:
+    """Holds the effects of every `stride`-th iteration that is `made`, by its number."""
 
-    move: Move
     reported: Reported
     made: int = 0
     effects: dict[int, np.ndarray] = field(default_factory=dict)
     stride: int = 1
+
+    def afresh(self, start: Start) -> Start:
+        self.made, self.effects, self.stride = 0, {}, 1
+        return replace(start, move=Keeping(start.move, self))
+
+    def add(self, draws: np.ndarray) -> None:
+        for effects in self.reported.effects(draws):
+            if self.made % self.stride == 0:
+                self.effects[self.made] = effects.astype(self.reported.dtype)
+            if len(self.effects) > max(MOST_KEPT_EFFECTS // effects.size, 2):
+                self.stride *= 2
+                self.effects = {n: own for n, own in self.effects.items() if n % self.stride == 0}
+            self.made += 1
+        self.last = draws[-1].copy()
+
+    def diagnose(self, draws: np.ndarray, workers: Workers, groups: int) -> Diagnostics:
+        """Of the last iterations' parameters, and then the worst of each component's effects.
+
+        Those are the `judged` ones and, while all are kept, the others that mix slowest.
+        """
+        own, owners = self.reported, self.reported.owners(self.reported.judged)
+        if self.stride == 1 and len(own.judged) < own.size:
+            kept = [self.effects[number] for number in range(self.made - len(draws), self.made)]
+            slowest = _slowest(kept, own.judged)
+            draws = np.concatenate([draws, np.array([each[:, slowest] for each in kept])], axis=2)
+            owners = np.append(owners, own.owners(slowest))
+        found = diagnose(draws, workers, groups)
+        return worst_of(found, np.append(np.arange(own.count), own.count + owners))
+
+    def of_the_last(self, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+        """The effects that are kept of so many iterations, and their positions among those."""
+        self.effects[self.made - 1] = self.reported.effects(self.last).astype(self.reported.dtype)
+        kept = np.array([number for number in self.effects if number >= self.made - iterations])
+        effects = np.empty((len(kept), len(self.last), self.reported.size), self.reported.dtype)
+        for at, number in enumerate(kept):  # One at a time, so that they are never held twice.
+            effects[at] = self.effects.pop(number)
+        return effects, kept - (self.made - iterations)
+
+
+def _slowest(iterations: list[np.ndarray], besides: np.ndarray) -> np.ndarray:
+    """The effects with the largest share of their variance between the particles' means."""
+    centre = iterations[0].mean(axis=0)
+    sums, squares = np.zeros(iterations[0].shape), np.zeros(len(centre))
+    for effects in iterations:
+        gaps = effects - centre
+        sums += gaps
+        squares += np.einsum("ij,ij->j", gaps, gaps)
+    shares = np.nan_to_num(sums.var(axis=0) / squares)
+    shares[besides] = -1
+    return np.argsort(-shares)[: min(_SLOWEST, len(shares) - len(besides))]
+
+
+@dataclass(frozen=True)
+class Keeping:
+    move: Move
+    keeper: Keeper
 
     @property
     def name(self) -> str:
@@ -76,23 +138,5 @@ class Keeping:
         self, target: object, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Segment]:
         for segment in self.move.advance(target, points, iterations, rng):
-            for effects in self.reported.effects(segment.draws):
-                if self.made % self.stride == 0:
-                    self.effects[self.made] = effects.astype(self.reported.dtype)
-                if len(self.effects) > max(MOST_KEPT_EFFECTS // effects.size, 2):
-                    self.stride *= 2
-                    self.effects = {
-                        n: own for n, own in self.effects.items() if n % self.stride == 0
-                    }
-                self.made += 1
-            self.last = segment.draws[-1].copy()
+            self.keeper.add(segment.draws)
             yield segment
-
-    def of_the_last(self, iterations: int) -> tuple[np.ndarray, np.ndarray]:
-        """The effects that are kept of so many iterations, and their positions among those."""
-        self.effects[self.made - 1] = self.reported.effects(self.last).astype(self.reported.dtype)
-        kept = np.array([number for number in self.effects if number >= self.made - iterations])
-        effects = np.empty((len(kept), len(self.last), self.reported.size), self.reported.dtype)
-        for at, number in enumerate(kept):  # One at a time, so that they are never held twice.
-            effects[at] = self.effects.pop(number)
-        return effects, kept - (self.made - iterations)

@@ -17,6 +17,7 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.formula.components import Component
 from covey.linalg.design_matrix import DesignMatrix
+from covey.models.glm.mixed.component_priors import effect_unit
 from covey.models.glm.mixed.state import ComponentPrior
 from covey.models.glm.mixed.variances import Variances
 from covey.models.glm.posterior import Posterior
@@ -31,8 +32,12 @@ class Population:
     values: np.ndarray
     axes: np.ndarray
 
-    def __getitem__(self, particles: np.ndarray) -> "Population":
+    def __getitem__(self, particles: np.ndarray | slice) -> "Population":
         return Population(self.effects[particles], self.values[particles], self.axes[particles])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Population"]) -> "Population":
+        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
 
 
 class MixedGlm:
@@ -58,7 +63,7 @@ class MixedGlm:
         self.random, self.size = int(self.firsts[-1]), int(self.firsts[-1]) + fixed.width
         self.matrix = _joined(self.components, fixed)
         self.extras = Extras(self.outcome, glm.scale_priors) if glm.scale else glm.extras
-        self.count = self.outcome.total()
+        self.count, self.unit = self.outcome.total(), effect_unit(self.outcome)
 
     @functools.cached_property
     def likelihood(self) -> Likelihood:

@@ -1,6 +1,7 @@
 """From a mixed model to a tuned move and warm particles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +11,16 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.fixed_effects.stand_ins import with_matched_stand_ins
 from covey.formula.design import Design
+from covey.models.glm.conflict import coefficient_conflicts
 from covey.models.glm.mixed.block import Block
-from covey.models.glm.mixed.climbing import climb, first_place
+from covey.models.glm.mixed.marginal import marginal_start
 from covey.models.glm.mixed.model import MixedGlm
 from covey.models.glm.mixed.pattern import blocks_of
 from covey.models.glm.mixed.state import ComponentPrior
+from covey.models.glm.mixed.summits import find_summits
 from covey.models.glm.mixed.tuning import warm_up
 from covey.models.glm.mixed.whitening import Whitening
+from covey.pipeline import coefficient_names
 from covey.runtime.workers import Workers
 from covey.sampling.run import Start
 
@@ -38,16 +42,26 @@ def plan(
     particles: int,
     rng: np.random.Generator,
     workers: Workers,
-) -> Start:
+) -> tuple[Start, list[str]]:
+    """And notes on any prior that overrules the data."""
     search = search_for(glm, cpu_likelihood(glm.matrix, glm.rows, workers), workers)
     mode = mode or search.first_mode()
     mode = search.diagonalised(mode) if mode.sums else mode
     if glm.prior.shaped:
         search, mode = with_matched_stand_ins(search, mode)
         mode = search.diagonalised(mode) if mode.sums else mode
+    notes = coefficient_conflicts(search.model, mode, coefficient_names(design, glm.outcome.family))
     model = MixedGlm(search.model, mode, design.matrix, design.components, priors, workers)
     parts = blocks_of(model.components, model.fixed.width, model.likelihood.cost)
     blocks = [Block(Whitening(model, numbers, ordering), numbers) for numbers, ordering in parts]
     if len(blocks) > 1:
         workers.progress.say(f"The crossed terms take turns, in {len(blocks)} Gibbs blocks.")
-    return warm_up(blocks, climb(blocks, *first_place(model), rng), particles, rng)
+    summits = find_summits(blocks, rng)
+
+    def by_hmc() -> Start:
+        return warm_up(blocks, summits, particles, rng)
+
+    may_integrate = move == "auto" and len(summits) == 1
+    if may_integrate and (start := marginal_start(blocks[0], summits[0], particles, rng)):
+        return replace(start, fallback=by_hmc), notes
+    return by_hmc(), notes

@@ -11,9 +11,10 @@ from covey.fixed_effects.model import Glm
 from covey.formula.design import Design
 from covey.formula.identifiability import check_components
 from covey.models.glm.mixed.component_priors import component_prior, prior_keys
-from covey.models.glm.mixed.keeping import Keeping, Reported
+from covey.models.glm.mixed.keeping import Keeper, Keeping, Reported
 from covey.models.glm.mixed.planning import MOVES, plan, usual_particles
 from covey.models.glm.mixed.state import MixedState
+from covey.models.glm.mixed.tuning import GROUPS
 from covey.models.glm.mixed.variances import Variances
 from covey.models.glm.prior_only import PriorAlone
 from covey.models.glm.sampler import GlmSampler, check_finite, glm_of
@@ -39,7 +40,9 @@ class MixedSampler(GlmSampler):
     def check_size(self, design: Design) -> None:
         self._notes = check_components(design, self.family)
         self.prior_keys = [*self.prior_keys, *prior_keys(design.components)]
-        self.settings = replace(self.settings, k=self.settings.k or usual_particles(design))
+        self.settings = replace(
+            self.settings, k=self.settings.k or usual_particles(design), groups=GROUPS
+        )
         super().check_size(design)
 
     def prior(
@@ -59,12 +62,20 @@ class MixedSampler(GlmSampler):
             state = MixedState(*asked, None, self._priors, none, none, none, none)
             if len(tables) > 1:
                 glm, mode = glm_of(table, state, workers), None
-            reported, start = _planned(table, glm, mode, state, self.settings, rng, workers)
+            reported, start, notes = _planned(table, glm, mode, state, self.settings, rng, workers)
             workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
-            start = start.changed(lambda own: replace(own, move=Keeping(own.move, reported)))
-            run = sample(reported, start, self.settings, rng, workers)
-            found = _recorded(run, reported, _names(table), self.seed, state)
-            return replace(found, notes=[] if table.prior_only else self._notes)
+            keeper = Keeper(reported)
+            run = sample(
+                reported,
+                start.changed(keeper.afresh),
+                self.settings,
+                rng,
+                workers,
+                None,
+                keeper.diagnose,
+            )
+            found = _recorded(run, keeper, _names(table), self.seed, state)
+            return replace(found, notes=[] if table.prior_only else self._notes + notes)
 
         return workers.interruptibly(len(tables[0].design.names), lambda: [*map(of_table, tables)])
 
@@ -74,18 +85,20 @@ def extended(
 ) -> Record[MixedState]:
     """The move is made again from the seed, and the particles go on from their last draws."""
     state, rng = record.state, part_generator(record.seed, table.number)
-    settings, glm = extension_settings(record, ess, state.covit), glm_of(table, state, workers)
-    reported, start = _planned(table, glm, None, state, settings, rng, workers)
+    settings = replace(extension_settings(record, ess, state.covit), groups=GROUPS)
+    glm = glm_of(table, state, workers)
+    reported, start, _ = _planned(table, glm, None, state, settings, rng, workers)
     while start.move.name != record.move and start.fallback:
         start = start.fallback()
     effects = dict(zip(state.kept.tolist(), state.effects, strict=True))
     stride = int(np.diff(state.kept).max(initial=1))
-    move = Keeping(start.move, reported, len(record.draws), effects, stride)
+    keeper = Keeper(reported, len(record.draws), effects, stride)
     judged = state.judged if state.judged.size else state.effects[..., reported.judged]
     rng = part_generator(record.seed, table.number, record.iterations)
     earlier = np.concatenate([record.draws, judged], axis=2)
-    run = sample(reported, Start(move, state.last), settings, rng, workers, earlier)
-    longer = _recorded(run, reported, record.names, record.seed, state)
+    start = Start(Keeping(start.move, keeper), state.last)
+    run = sample(reported, start, settings, rng, workers, earlier, keeper.diagnose)
+    longer = _recorded(run, keeper, record.names, record.seed, state)
     iterations = run.iterations + record.iterations - len(record.draws)
     return replace(longer, iterations=iterations, notes=record.notes)
 
@@ -104,28 +117,27 @@ def _planned(
     settings: Settings,
     rng: np.random.Generator,
     workers: Workers,
-) -> tuple[Reported, Start]:
+) -> tuple[Reported, Start, list[str]]:
     design, priors = table.design, state.component_priors
     variances, particles = Variances(design.components, priors), settings.k or 0
     reported = Reported(variances, len(_names(table)) - variances.dimension)
     settings.check_size(reported.dimension, state.asked_move)
     if not table.prior_only:
-        return reported, plan(glm, mode, design, priors, state.asked_move, particles, rng, workers)
+        return reported, *plan(glm, mode, design, priors, state.asked_move, particles, rng, workers)
 
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         return np.hstack([PriorAlone(glm).draw(count, rng), variances.draw(count, rng)])
 
-    return reported, Start(Direct(draw), np.zeros((particles, reported.count + reported.size)))
+    return reported, Start(Direct(draw), np.zeros((particles, reported.count + reported.size))), []
 
 
 def _recorded(
-    run: Run, reported: Reported, names: list[str], seed: int, state: MixedState
+    run: Run, keeper: Keeper, names: list[str], seed: int, state: MixedState
 ) -> Record[MixedState]:
-    assert isinstance(run.move, Keeping)
+    reported = keeper.reported
     draws, judged = np.split(run.draws, [reported.count], axis=2)
     check_finite(draws, names)
-    effects, kept = run.move.of_the_last(len(draws))
+    effects, kept = keeper.of_the_last(len(draws))
     judged = (judged if len(kept) < len(draws) else judged[:0]).astype(reported.dtype)
-    state = replace(state, effects=effects, kept=kept, judged=judged, last=run.move.last)
-    convergence = run.convergence.of_the_worst(reported.starts)
-    return recorded(replace(run, draws=draws.copy(), convergence=convergence), names, seed, state)
+    state = replace(state, effects=effects, kept=kept, judged=judged, last=keeper.last)
+    return recorded(replace(run, draws=draws.copy()), names, seed, state)

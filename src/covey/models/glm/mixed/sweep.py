@@ -7,8 +7,9 @@ import numpy as np
 
 from covey.models.glm.mixed.block import Block
 from covey.models.glm.mixed.model import Population
+from covey.sampling.mixture import Mixture
 from covey.sampling.moves.hmc import Hmc, State
-from covey.sampling.target import Segment
+from covey.sampling.target import Segment, log_uniform
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,16 @@ class BlockMove:
     block: Block
     hmc: Hmc
     walled: np.ndarray
+    # For variances with several modes: proposals of all but z, which stays as it is.
+    jumps: Mixture | None = None
 
     @property
     def folded(self) -> np.ndarray:
         return self.block.sds.start + np.flatnonzero(self.block.sd_axes.folded)
 
     def step(self, target: Block, state: State, rng: np.random.Generator) -> tuple[State, Segment]:
+        if self.jumps:
+            state = _jumped(target, state, self.jumps, rng)
         moved, segment = self.hmc.transition(target, state, rng)
         if (crossed := moved.points[:, self.walled].min(axis=1, initial=0) < 0).any():
             moved = moved.where(crossed, state)
@@ -35,6 +40,14 @@ class BlockMove:
         moved.points[:, self.folded] *= signs
         moved.gradients[:, self.folded] *= signs
         return moved, segment
+
+
+def _jumped(target: Block, state: State, jumps: Mixture, rng: np.random.Generator) -> State:
+    z, tails = np.split(state.points, [target.whitening.size], axis=1)
+    proposed, log_proposal = jumps.draw(len(z), rng)
+    new = State.at(target, np.hstack([z, proposed]))
+    gains = new.values - log_proposal - state.values + jumps.log_density(tails)
+    return state.where((gains > log_uniform(rng, len(z))) & ~target.is_mirrored(proposed), new)
 
 
 def sweeps(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from covey.models.glm.mixed.block import Block
 from covey.models.glm.mixed.climbing import Summit
@@ -12,10 +11,16 @@ from covey.models.glm.mixed.model import Population
 from covey.models.glm.mixed.sweep import BlockMove, Sweep, sweeps
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.location_scale import LocationScale, OfTheLast
+from covey.sampling.mixture import Mixture
 from covey.sampling.moves.hmc import LONGEST_STEP, Hmc, State
 from covey.sampling.run import Start
 
-_ACCEPTANCE, _LENGTH = 0.8, 1.8
+# Of particles that start together. With a target ESS of 1,000, more would leave R-hat too noisy.
+GROUPS = 8
+_BOOST = 1.0
+_ACCEPTANCE = 0.88
+# In sds, a trajectory's least and greatest length; in radians, how far it should turn a variance.
+_LENGTH, _LONGEST, _TURN = 2.0, 3.2, 1.45
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
 # Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
 _LEAST_PARTICLES = 32
@@ -24,17 +29,23 @@ _CLEAR_OF_ZERO = 3.5
 
 
 def warm_up(
-    blocks: Sequence[Block], summit: Summit, particles: int, rng: np.random.Generator
+    blocks: Sequence[Block], summits: Sequence[Summit], particles: int, rng: np.random.Generator
 ) -> Start:
-    groups = np.resize(groups_of(particles), max(particles, _LEAST_PARTICLES))
-    population, moves = summit.population[np.arange(groups.max() + 1)], []
-    for block, root in zip(blocks, summit.roots, strict=True):
-        population = _spread(block.given(population), root, rng)
-        root = linalg.block_diag(np.eye(block.model.fixed.width), np.diag(np.hypot.reduce(root, 1)))
-        step = min(2.2 * block.dimension**-0.25, 0.9)
-        hmc = Hmc(OfTheLast(np.zeros(len(root)), root), step, _LENGTH)
-        moves.append(BlockMove(block, hmc, np.zeros(0, dtype=int)))
-    return _tuned(moves, population[groups], particles, _FIRST_WINDOW, rng)
+    """Groups start at the summits in turn, so that R-hat shows it if jumps fail to join them."""
+    shapes, starts, moves = [summit.shapes(blocks) for summit in summits], [], []
+    for summit, own in zip(summits, shapes, strict=True):
+        starts.append(summit.population[:GROUPS])
+        for block, shape in zip(blocks, own, strict=True):
+            starts[-1] = _spread(block.given(starts[-1]), shape.root, rng)
+    for at, block in enumerate(blocks):
+        sds = np.hypot.reduce(shapes[0][at].root, axis=1)
+        root = np.diag(np.append(np.ones(block.model.fixed.width), sds))
+        hmc = Hmc(OfTheLast(0 * root[0], root), min(2 * block.dimension**-0.25, 0.8), _LENGTH)
+        jumps = Mixture.even([own[at] for own in shapes]) if summits[1:] else None
+        moves.append(BlockMove(block, hmc, np.zeros(0, dtype=int), jumps))
+    groups = np.resize(groups_of(particles, GROUPS), max(particles, _LEAST_PARTICLES))
+    population = Population.joined(starts)[groups % len(summits) * GROUPS + groups]
+    return _tuned(moves, population, particles, _FIRST_WINDOW, rng)
 
 
 def _spread(target: Block, root: np.ndarray, rng: np.random.Generator) -> Population:
@@ -70,13 +81,15 @@ def _tuned(
         if window and not sites.lag and _has_settled(before, population):
             break
         before = population
-    population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0][-1]
+    (_, population), tails = _window(moves, population, _LAST_WINDOW + window // 2, rng)
+    memory = max(_memory(move, own) for move, own in zip(moves, tails, strict=True))
+    efficiency = float(np.clip((1 - memory) / (1 + memory), 0.2, 0.7))
 
     def for_longer() -> Start:
         return replace(_tuned(moves, population, particles, 5 * length, rng), fallback=None)
 
     points = model.draws_of(population[np.arange(particles)])
-    return Start(Sweep(tuple(moves), 0.85 if len(moves) == 1 else 0.6), points, for_longer)
+    return Start(Sweep(tuple(moves), efficiency), points, for_longer)
 
 
 def _window(
@@ -91,7 +104,7 @@ def _window(
                 State(state.points[:, own].copy(), state.values, state.gradients[:, own].copy())
             )
             step = min(
-                hmc.step * np.exp(1.2 * (segment.acceptance - _ACCEPTANCE)), 0.7 * LONGEST_STEP
+                hmc.step * np.exp(1.5 * (segment.acceptance - _ACCEPTANCE)), 0.7 * LONGEST_STEP
             )
             moves[at] = replace(moves[at], hmc=replace(hmc, step=step))
     return seen, tails
@@ -102,17 +115,30 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
     gradients = np.nan_to_num(np.concatenate([state.gradients for state in states]))
     folded = move.folded - move.block.whitening.random
     is_clear = points[:, folded].mean(axis=0) > _CLEAR_OF_ZERO * points[:, folded].std(axis=0)
-    old, free = move.hmc.shape, folded[~is_clear]
+    old, lone = move.hmc.shape, np.isin(np.arange(points.shape[1]), folded[~is_clear])
     root = LocationScale(old.centre, old.root).fitted_with_gradients(points, gradients).root
-    covariance, lone = root @ root.T, np.isin(np.arange(len(root)), free)
+    if not move.jumps:  # The effects follow an sd slowly, which its gradient does not show.
+        root *= np.maximum(points.std(axis=0) / np.hypot.reduce(root, axis=1), 1).clip(1, 2)[
+            :, None
+        ]
+    root[move.block.model.fixed.width :] *= _BOOST ** max(_memory(move, states), 0)
+    covariance = root @ root.T
     covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
-    root = np.linalg.cholesky(covariance)
-    # Where the points spread further than their gradients say, a trajectory must be longer.
-    stretch = (points.std(axis=0) / np.sqrt(covariance.diagonal())).max()
-    hmc = replace(
-        move.hmc, shape=OfTheLast(old.centre, root), length=_LENGTH * max(stretch - 0.15, 1)
+    shape, turn = (
+        OfTheLast(old.centre, np.linalg.cholesky(covariance)),
+        np.arccos(_memory(move, states)),
     )
-    return BlockMove(move.block, hmc, move.folded[is_clear])
+    length = np.clip(move.hmc.length * (_TURN / turn) ** 0.5, _LENGTH, _LONGEST)
+    return replace(
+        move, hmc=replace(move.hmc, shape=shape, length=length), walled=move.folded[is_clear]
+    )
+
+
+def _memory(move: BlockMove, states: Sequence[State]) -> float:
+    """The highest autocorrelation among the variances, over one iteration."""
+    tails = np.array([state.points[:, move.block.model.fixed.width :] for state in states])
+    steps = np.square(np.diff(tails, axis=0)).mean(axis=(0, 1)) / (2 * tails.var(axis=(0, 1)))
+    return float(np.nan_to_num(1 - steps.min()).clip(-0.2, 0.9))
 
 
 def _unstuck(first: Population, last: Population, rng: np.random.Generator) -> Population:

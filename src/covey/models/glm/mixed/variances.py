@@ -120,7 +120,7 @@ class SdAxes:
     """
 
     def __init__(self, priors: Sequence[ScalePrior], knees: np.ndarray) -> None:
-        self.folded, self._knees = np.array([_is_level_at_zero(own) for own in priors]), knees
+        self.folded, self.knees = np.array([_is_level_at_zero(own) for own in priors]), knees
         self._others = [(at, priors[at]) for at in np.flatnonzero(~self.folded).tolist()]
         alike = dict[tuple[str, tuple[float, ...]], list[int]]()
         for at in np.flatnonzero(self.folded).tolist():
@@ -134,13 +134,13 @@ class SdAxes:
         self._scales = np.array([own.distribution.scale for own in priors])
 
     def axes_of(self, sds: np.ndarray) -> np.ndarray:
-        axes = np.arcsinh(sds / self._knees)
+        axes = np.arcsinh(sds / self.knees)
         for at, prior in self._others:
             axes[:, at] = prior.axis(sds[:, at])
         return axes
 
     def sds(self, axes: np.ndarray) -> np.ndarray:
-        sds = self._knees * np.abs(np.sinh(axes))
+        sds = self.knees * np.abs(np.sinh(axes))
         for at, prior in self._others:
             sds[:, at] = prior.scale(axes[:, at])
         return sds

@@ -1,0 +1,117 @@
+"""A linear model's variances with the effects integrated out, which takes no pass over the rows.
+
+Its sites are its likelihood, so z is exactly standard normal, whatever the variances.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from covey.models.glm.mixed.block import Block
+from covey.models.glm.mixed.climbing import Summit
+from covey.models.glm.mixed.tuning import GROUPS
+from covey.runtime.workers import slices
+from covey.sampling.diagnostics import groups_of
+from covey.sampling.location_scale import LocationScale, Student
+from covey.sampling.moves.independence import Independence
+from covey.sampling.pilot import Pilot
+from covey.sampling.run import Start
+from covey.sampling.target import Segment, gather
+
+_FREEDOM, _PILOT, _MOST_PILOTS = 5.0, 512, 4
+_GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.5, 0.15
+# Past this, rounding would show in the difference between the GLM's squares and the effects' share.
+_MOST_SQUARES = 1e8
+_VALUES_PER_BATCH = 2**18
+
+
+class Marginal:
+    """Its points are a block's, less their z, and on the positive side of any fold."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, model = block, block.model
+        self.dimension, self.cost = block.dimension - block.whitening.size, block.whitening.cost
+        self.fit = model.likelihood.values(model.coefficients(np.zeros((1, model.size))))[0]
+
+    def log_density(self, tails: np.ndarray) -> np.ndarray:
+        block, scale, none = self.block, self.block.model.glm.scale, np.empty((len(tails), 0))
+        assert scale is not None
+        matrices, _, rest = block.variances_at(tails)
+        values = block.whitening.place(matrices.precisions, none, none, none)[:, 1] + rest
+        sigma = scale.prior.scale(tails[:, -1])
+        values += (
+            self.fit / sigma**2 + scale.normaliser(sigma) + scale.prior.log_density(tails[:, -1])
+        )
+        return np.where(block.is_mirrored(tails), -np.inf, values)
+
+    def with_gradient(self, tails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = np.pad(tails, ((0, 0), (self.block.whitening.size, 0)))
+        return self.log_density(tails), self.block.with_gradient(points)[1][:, -self.dimension :]
+
+    def parameters(self, tails: np.ndarray) -> np.ndarray:
+        return tails
+
+
+@dataclass(frozen=True)
+class MarginalMove:
+    """An iteration is some `repeats` of the variances' move, and then fresh effects."""
+
+    marginal: Marginal
+    inner: Independence
+    repeats: int
+    efficiency = 0.75
+    name = "independence"
+
+    def advance(
+        self, target: object, points: np.ndarray, iterations: int, rng: np.random.Generator
+    ) -> Iterator[Segment]:
+        model = self.marginal.block.model
+        block = self.marginal.block.given(model.population_of(points))
+        tails = block.tails()
+        for batch in slices(iterations, max(1, _VALUES_PER_BATCH // points.size)):
+            steps = (batch.stop - batch.start) * self.repeats
+            moved = gather(self.inner.advance(self.marginal, tails, steps, rng))
+            kept, tails = moved.draws[self.repeats - 1 :: self.repeats], moved.draws[-1]
+            placed = rng.standard_normal((kept[..., 0].size, block.dimension))
+            placed[:, block.whitening.size :] = kept.reshape(len(placed), -1)
+            draws = block.parameters(placed).reshape(len(kept), *points.shape)
+            yield Segment(draws, moved.acceptance, moved.passes)
+
+
+def marginal_start(
+    block: Block, summit: Summit, particles: int, rng: np.random.Generator
+) -> Start | None:
+    """If the model is linear and normal, and one Student t fits its variances well enough."""
+    model, block = block.model, block.given(summit.population)
+    if not model.outcome.family.is_linear or model.glm.prior.shaped or len(block.whitening.others):
+        return None
+    marginal, centre = Marginal(block), block.tails()[0]
+    if not -marginal.fit < _MOST_SQUARES * np.exp(model.arguments(centre[None, -1:])[0, 0]):
+        return None
+    pilot = _best_pilot(marginal, LocationScale(centre, 1.1 * summit.roots[0]), rng)
+    if not pilot.efficiency > _LEAST_EFFICIENCY:
+        return None
+    ranked = np.argsort(-(pilot.weights + rng.gumbel(size=len(pilot.weights))))
+    tails = pilot.points[ranked[groups_of(particles, GROUPS)]]
+    move = MarginalMove(marginal, Independence(pilot.proposal, 0.5), round(2.2 / pilot.efficiency))
+    tails = gather(move.inner.advance(marginal, tails, 3 * move.repeats, rng)).draws[-1]
+    return Start(move, block.parameters(np.pad(tails, ((0, 0), (block.whitening.size, 0)))))
+
+
+def _best_pilot(marginal: Marginal, shape: LocationScale, rng: np.random.Generator) -> Pilot:
+    """Each proposal takes the weighted moments of the last."""
+    count = _PILOT + 64 * marginal.dimension
+    for number in range(_MOST_PILOTS):
+        pilot = Pilot.drawn(marginal, Student(shape, _FREEDOM), count, rng)
+        if (number and not pilot.efficiency < _GOOD_EFFICIENCY) or not np.isfinite(
+            pilot.weights.max()
+        ):
+            break
+        # Capped, so that one point cannot take all the weight.
+        weights = np.exp(pilot.weights - pilot.weights.max())
+        weights = np.minimum(weights, np.sort(weights)[-8]) + 1e-300
+        chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) * weights.mean())
+        fitted = shape.fitted(pilot.points[chosen], 0.02 * count)
+        shape = LocationScale(fitted.centre, 0.93 * fitted.root)
+    return pilot
