@@ -17,10 +17,9 @@ from covey.sampling.run import Start
 
 # Of particles that start together. With a target ESS of 1,000, more would leave R-hat too noisy.
 GROUPS = 8
-_BOOST = 1.0
-_ACCEPTANCE = 0.88
+_ACCEPTANCE = 0.86
 # In sds, a trajectory's least and greatest length; in radians, how far it should turn a variance.
-_LENGTH, _LONGEST, _TURN = 2.0, 3.2, 1.45
+_LENGTH, _LONGEST, _TURN = 1.75, 2.6, 1.1
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
 # Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
 _LEAST_PARTICLES = 32
@@ -121,7 +120,6 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
         root *= np.maximum(points.std(axis=0) / np.hypot.reduce(root, axis=1), 1).clip(1, 2)[
             :, None
         ]
-    root[move.block.model.fixed.width :] *= _BOOST ** max(_memory(move, states), 0)
     covariance = root @ root.T
     covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
     shape, turn = (
