@@ -44,8 +44,7 @@ class Pilot:
 
     @property
     def efficiency(self) -> float:
-        weights = np.exp(self.weights - self.weights.max())
-        return float(weights.mean() ** 2 / np.square(weights).mean())
+        return efficiency_of_weights(self.weights)
 
     def is_promising(self, target: Target, directions: np.ndarray) -> bool:
         """Whether its weights are even, and stay so far out along each row of `directions`."""
@@ -74,6 +73,11 @@ class Pilot:
         more = Pilot.drawn(target, self.proposal, steps * particles, rng)
         segment, _ = scan(points, weights, more.points, more.weights, rng)
         return Independence(self.proposal, efficiency_of(segment.acceptance)), segment.draws[-1]
+
+
+def efficiency_of_weights(logs: np.ndarray) -> float:
+    weights = np.exp(logs - logs.max())
+    return float(weights.mean() ** 2 / np.square(weights).mean())
 
 
 def probes(shape: LocationScale, directions: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ def sample(
         efficiency = convergence.ess_reached / (len(recorder.draws) * count)
         if start.fallback and earlier is None and efficiency < _DISAPPOINTING * move.efficiency:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
-            return sample(target, start.fallback(), settings, rng, workers)
+            return sample(target, start.fallback(), settings, rng, workers, None, diagnosis)
         stored = max(recorder.made, recorder.iterations) / most_iterations
         spent = max(stored, recorder.passes / (PASSES_PER_ESS * budget))
         if settings.it or spent >= 1 or spent > max(0.1, _HOPELESS * convergence.share_of_ess):

@@ -104,7 +104,9 @@ class Block:
         on_sds = self.sd_axes.pulled_back(points[:, self.sds], sds, gradients[:, self.sds])
         gradients[:, self.sds] = on_sds
         if model.extras:
-            in_arguments[:, 0] += whitening.sites.power * in_inputs[:, -1] * inputs[:, -1]
+            in_arguments[:, 0] += in_inputs[:, -1] * whitening.sites.multiplier_slopes(
+                inputs[:, -1]
+            )
             gradients[:, self.axes] = on_axes + model.extras.pulled_back(axes, in_arguments)
         return values, gradients
 

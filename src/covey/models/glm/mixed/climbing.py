@@ -11,7 +11,7 @@ import numpy as np
 
 from covey.compiled.simd import WIDTH
 from covey.models.glm.mixed.block import Block
-from covey.models.glm.mixed.component_priors import column_scales
+from covey.models.glm.mixed.component_priors import column_centres, column_scales
 from covey.models.glm.mixed.model import MixedGlm, Population
 from covey.models.glm.mixed.sites import Sites
 from covey.models.glm.mixed.variances import SdAxes
@@ -21,7 +21,7 @@ _MOST_ROUNDS = 60
 # On the axes: the first and the widest sd of a guess, and the first limit on a step.
 _FIRST_SD, _WIDEST_SD, _FIRST_REACH = 0.1, 0.6, 0.8
 # Noise that falls to this share of the GLM's is on its way to none.
-_NO_NOISE = 1e-9
+_NO_NOISE = 2e-6
 
 
 @dataclass
@@ -63,20 +63,31 @@ class Summit:
         return shapes
 
 
-def first_place(model: MixedGlm, growth: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
-    """The variances' values and the family's axes, as the data's own scale suggests."""
+def first_place(
+    model: MixedGlm, growth: float = 0.5, is_centred: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The variances' values and the family's axes, as the data's own scale suggests.
+
+    If it `is_centred`, slopes start independent of the intercept at the predictors' means.
+    """
     variances, laplace = model.variances, model.laplace
     axes = laplace.axes
     if (scale := model.glm.scale) and model.extras:  # The GLM's may have absorbed a conflict.
         axes = model.extras.inside(
             np.array([min(laplace.scale, 2 * scale.typical)]) ** scale.parameter.power
         )
-    scales = [column_scales(own, np.zeros(1), model.outcome) for own in model.components]
-    sds = growth * model.unit / np.concatenate(scales)
+    roots = []
+    for own in model.components:
+        centres = column_centres(own, model.outcome) * is_centred
+        roots.append(np.diag(growth * model.unit / column_scales(own, centres, model.outcome)))
+        if centres.any():
+            roots[-1][0] -= centres @ roots[-1]
+    values = variances.values_of(roots)
+    sds = values[: variances.sds]
     for at, prior in enumerate(variances.sd_priors):
         if not prior.lower < sds[at] < prior.distribution.bounds[1]:
             sds[at] = prior.quantile(np.array(0.9 if sds[at] > prior.lower else 0.1))
-    return np.append(sds, np.zeros(variances.dimension - len(sds))), axes
+    return values, axes
 
 
 def climb(
@@ -147,7 +158,7 @@ def _round(
         ahead, behind = gradients[:pairs], gradients[pairs:]
         usable = np.isfinite((ahead + behind).sum(axis=1))
         if usable.sum() > len(centre):
-            distance = _newton(guess, noise[usable], ahead[usable], behind[usable])
+            distance = _newton(guess, centre, noise[usable], ahead[usable], behind[usable])
             centre = centre + guess.step
         else:
             guess.root, points[:, :size] = guess.root / 3, points[:, :size] / 3
@@ -155,17 +166,29 @@ def _round(
     return target.population(points), distance
 
 
-def _newton(guess: Guess, noise: np.ndarray, ahead: np.ndarray, behind: np.ndarray) -> float:
-    falls = np.linalg.lstsq(noise, (behind - ahead) / 2)[0]
+def _newton(
+    guess: Guess, centre: np.ndarray, noise: np.ndarray, ahead: np.ndarray, behind: np.ndarray
+) -> float:
+    """Towards the mode of the sds' logs, since 0 is level on a folded axis, and would hold one."""
+    falls, slopes = (
+        np.linalg.lstsq(noise, (behind - ahead) / 2)[0],
+        (ahead + behind).mean(axis=0) / 2,
+    )
+    folded = np.flatnonzero(guess.block.sd_axes.folded)
+    slopes[folded] += (pushes := 2 / np.sinh(2 * centre[folded]))
+    falls[folded, folded] += 2 * pushes / np.tanh(2 * centre[folded])
     curvatures, directions = np.linalg.eigh((falls + falls.T) / 2)
     guess.root = directions * np.maximum(np.abs(curvatures), _WIDEST_SD**-2) ** -0.5
-    standard = (ahead + behind).mean(axis=0) / 2 @ guess.root
-    step = guess.root @ standard
+    step = guess.root @ (standard := slopes @ guess.root)
     # A limit grows while it holds a coordinate back, and shrinks when that turns round.
     is_onward = (step * guess.step > 0) & (np.abs(step) > guess.reach)
     change = np.where(is_onward, 1.4, np.where(step * guess.step < 0, 0.7, 1))
     guess.reach = (guess.reach * change).clip(0.05, 3)
-    guess.step = step.clip(-guess.reach, guess.reach)
+    least = -guess.reach
+    least[folded] = np.arcsinh(np.sinh(centre[folded]) * np.exp(least[folded])) - centre[folded]
+    # Shortened as a whole it keeps to a ridge, but then one coordinate could stall the rest.
+    excess = np.maximum(step / guess.reach, step / least).max()
+    guess.step = (step / np.clip(excess, 1, 3)).clip(least, guess.reach)
     return float(np.sqrt(np.mean(standard**2)) + 0.3 * np.abs(standard).max())
 
 
@@ -175,7 +198,7 @@ def _check_noise(model: MixedGlm, axes: np.ndarray, first: np.ndarray) -> None:
     prior, key = model.glm.scale_priors[0], model.outcome.family.parameters[0].key
     if prior.scale(axes[0]) < _NO_NOISE * prior.scale(first[0]):
         raise ValueError(
-            "The group terms fit the response exactly, as when it never varies within a group. The "
-            "posterior is then improper: it piles up at no noise. Keep one row for each group, or "
+            "The group terms fit the response to six digits, as when it never varies within a "
+            "group. The posterior then piles up at no noise. Keep one row for each group, or "
             f"bound {key} with prior={{{key!r}: uniform(lower, upper)}}."
         )

@@ -11,6 +11,8 @@ from covey.priors.distributions import Distribution, cauchy, exponential, lkj
 from covey.priors.scale import Parameter, ScalePrior, stated_prior
 
 _DEFAULT_LKJ = 2.0
+# In a slope's sds, the furthest that its origin may be from its mean under a stated prior.
+_FURTHEST_ORIGIN = 30.0
 
 
 def prior_keys(components: Sequence[Component]) -> list[str]:
@@ -27,6 +29,14 @@ def effect_unit(outcome: Outcome) -> float:
     return (outcome.sd(outcome.y - outcome.shift) or 1.0) if link.keeps_units else 1.0
 
 
+def column_centres(component: Component, outcome: Outcome) -> np.ndarray:
+    """The slopes' means, if centring them would leave the model as it is; else zeros."""
+    centres = np.zeros(len(component.names))
+    if component.cor_names and component.names[0] == "Intercept":
+        centres[1:] = [outcome.average(column) for column in component.values.T[1:]]
+    return centres
+
+
 def column_scales(component: Component, centres: np.ndarray, outcome: Outcome) -> np.ndarray:
     """For each sd, the root mean square of what its effects multiply."""
     if component.kind == "smooth":
@@ -40,9 +50,11 @@ def component_prior(
 ) -> ComponentPrior:
     """A stated prior is on the raw columns, so only a term with none has its slopes centred."""
     given = [stated.get(name, stated.get("sd")) for name in component.sd_names]
-    cor, centres = _stated_cor(component, stated), np.zeros(len(component.names))
-    if component.cor_names and component.names[0] == "Intercept" and not (cor or any(given)):
-        centres[1:] = [outcome.average(column) for column in component.values.T[1:]]
+    cor = _stated_cor(component, stated)
+    centres = column_centres(component, outcome)
+    if cor or any(given):
+        _check_origins(component, centres, outcome)
+        centres = np.zeros(len(centres))
     units = effect_unit(outcome) / column_scales(component, centres, outcome)
     sds = [
         stated_prior(Parameter(name, name, 2), own, unit)
@@ -56,6 +68,18 @@ def component_prior(
         cor = cor or lkj(_DEFAULT_LKJ)
         lines.append(f"cor[{','.join(component.names)}|{component.group}] {cor}{default}")
     return ComponentPrior(sds, cor, centres, lines)
+
+
+def _check_origins(component: Component, centres: np.ndarray, outcome: Outcome) -> None:
+    if centres.any():
+        ratios = np.abs(centres) / column_scales(component, centres, outcome)
+        if ratios.max() > _FURTHEST_ORIGIN:
+            name, mean = component.names[ratios.argmax()], centres[ratios.argmax()]
+            raise ValueError(
+                f"A stated sd or cor prior for {component.group} is about its intercepts at {name} "
+                f"= 0, which is {ratios.max():,.0f} sds from the data, and would crush its slopes. "
+                f"Subtract about {mean:.4g} from {name}, or keep the default priors."
+            )
 
 
 def _default(name: str, unit: float, is_smooth: bool, is_centred: bool) -> ScalePrior:

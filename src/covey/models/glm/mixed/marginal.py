@@ -4,7 +4,8 @@ Its sites are its likelihood, so z is exactly standard normal, whatever the vari
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from covey.models.glm.mixed.tuning import GROUPS
 from covey.runtime.workers import slices
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.location_scale import LocationScale, Student
-from covey.sampling.moves.independence import Independence
-from covey.sampling.pilot import Pilot
+from covey.sampling.mixture import Mixture
+from covey.sampling.moves.independence import Independence, Proposal
+from covey.sampling.pilot import efficiency_of_weights
 from covey.sampling.run import Start
-from covey.sampling.target import Segment, gather
+from covey.sampling.target import Segment, gather, nan_as_impossible
 
-_FREEDOM, _PILOT, _MOST_PILOTS = 5.0, 512, 4
-_GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.5, 0.15
+_FREEDOM, _PILOT, _MOST_PILOTS, _PARTS = 5.0, 512, 3, 4
+_GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.45, 0.12
 # Past this, rounding would show in the difference between the GLM's squares and the effects' share.
 _MOST_SQUARES = 1e8
 _VALUES_PER_BATCH = 2**18
@@ -82,36 +84,47 @@ class MarginalMove:
 def marginal_start(
     block: Block, summit: Summit, particles: int, rng: np.random.Generator
 ) -> Start | None:
-    """If the model is linear and normal, and one Student t fits its variances well enough."""
+    """If the model is linear and normal, and a proposal fits its variances well enough."""
     model, block = block.model, block.given(summit.population)
     if not model.outcome.family.is_linear or model.glm.prior.shaped or len(block.whitening.others):
         return None
     marginal, centre = Marginal(block), block.tails()[0]
     if not -marginal.fit < _MOST_SQUARES * np.exp(model.arguments(centre[None, -1:])[0, 0]):
         return None
-    pilot = _best_pilot(marginal, LocationScale(centre, 1.1 * summit.roots[0]), rng)
-    if not pilot.efficiency > _LEAST_EFFICIENCY:
+    guess = LocationScale(centre, 1.1 * summit.roots[0])
+    proposal, points, weights = _fitted_proposal(marginal, guess, rng)
+    if not (efficiency := efficiency_of_weights(weights)) > _LEAST_EFFICIENCY:
         return None
-    ranked = np.argsort(-(pilot.weights + rng.gumbel(size=len(pilot.weights))))
-    tails = pilot.points[ranked[groups_of(particles, GROUPS)]]
-    move = MarginalMove(marginal, Independence(pilot.proposal, 0.5), round(2.2 / pilot.efficiency))
+    ranked = np.argsort(-(weights + rng.gumbel(size=len(weights))))
+    tails = points[ranked[groups_of(particles, GROUPS)]]
+    move = MarginalMove(marginal, Independence(proposal, 0.5), round(2.2 / efficiency))
     tails = gather(move.inner.advance(marginal, tails, 3 * move.repeats, rng)).draws[-1]
     return Start(move, block.parameters(np.pad(tails, ((0, 0), (block.whitening.size, 0)))))
 
 
-def _best_pilot(marginal: Marginal, shape: LocationScale, rng: np.random.Generator) -> Pilot:
-    """Each proposal takes the weighted moments of the last."""
-    count = _PILOT + 64 * marginal.dimension
-    for number in range(_MOST_PILOTS):
-        pilot = Pilot.drawn(marginal, Student(shape, _FREEDOM), count, rng)
-        if (number and not pilot.efficiency < _GOOD_EFFICIENCY) or not np.isfinite(
-            pilot.weights.max()
+def _fitted_proposal(
+    marginal: Marginal, shape: LocationScale, rng: np.random.Generator
+) -> tuple[Proposal, np.ndarray, np.ndarray]:
+    """With a pilot's points and log weights. Each is fitted to the last one's weighted points.
+
+    It is a Student t, or a mixture if that fits poorly, as along a curved ridge.
+    """
+    count, proposal = _PILOT + 64 * marginal.dimension, cast(Proposal, Student(shape, _FREEDOM))
+    mixture = None
+    for number in range(_MOST_PILOTS + 1):
+        points, weights = proposal.draw(count * (1 + bool(mixture)), rng)
+        weights = nan_as_impossible(marginal.log_density(points) - weights)
+        if number == _MOST_PILOTS or not efficiency_of_weights(weights) < (
+            _GOOD_EFFICIENCY if number else 2
         ):
             break
         # Capped, so that one point cannot take all the weight.
-        weights = np.exp(pilot.weights - pilot.weights.max())
-        weights = np.minimum(weights, np.sort(weights)[-8]) + 1e-300
-        chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) * weights.mean())
-        fitted = shape.fitted(pilot.points[chosen], 0.02 * count)
-        shape = LocationScale(fitted.centre, 0.93 * fitted.root)
-    return pilot
+        shares = np.exp(weights - weights.max())
+        ends = np.cumsum(np.minimum(shares, np.sort(shares)[-8]) + 1e-300)
+        chosen = points[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
+        shape = shape.fitted(chosen, 0.02 * count)
+        proposal = Student(LocationScale(shape.centre, 0.93 * shape.root), _FREEDOM)
+        if number:
+            mixture = (mixture or Mixture.even([shape])).fitted(chosen, _PARTS, rng)
+            proposal = mixture.blended(Mixture.even([replace(shape, root=1.3 * shape.root)]), 0.25)
+    return proposal, points, weights

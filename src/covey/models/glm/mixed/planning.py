@@ -9,7 +9,6 @@ from covey.backends.dispatch import cpu_likelihood
 from covey.fixed_effects.joint_newton import search_for
 from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
-from covey.fixed_effects.stand_ins import with_matched_stand_ins
 from covey.formula.design import Design
 from covey.models.glm.conflict import coefficient_conflicts
 from covey.models.glm.mixed.block import Block
@@ -20,6 +19,7 @@ from covey.models.glm.mixed.state import ComponentPrior
 from covey.models.glm.mixed.summits import find_summits
 from covey.models.glm.mixed.tuning import warm_up
 from covey.models.glm.mixed.whitening import Whitening
+from covey.models.glm.places import find_places
 from covey.pipeline import coefficient_names
 from covey.runtime.workers import Workers
 from covey.sampling.run import Start
@@ -45,11 +45,8 @@ def plan(
 ) -> tuple[Start, list[str]]:
     """And notes on any prior that overrules the data."""
     search = search_for(glm, cpu_likelihood(glm.matrix, glm.rows, workers), workers)
-    mode = mode or search.first_mode()
-    mode = search.diagonalised(mode) if mode.sums else mode
-    if glm.prior.shaped:
-        search, mode = with_matched_stand_ins(search, mode)
-        mode = search.diagonalised(mode) if mode.sums else mode
+    search, posterior, _ = find_places(search, mode or search.first_mode())
+    mode = posterior.laplace
     notes = coefficient_conflicts(search.model, mode, coefficient_names(design, glm.outcome.family))
     model = MixedGlm(search.model, mode, design.matrix, design.components, priors, workers)
     parts = blocks_of(model.components, model.fixed.width, model.likelihood.cost)

@@ -18,7 +18,7 @@ _MOST_VALUES = 2**24
 class Sites:
     """A row's slope is `slopes - curvatures * (eta - the GLM's eta)`, at about `eta`.
 
-    Both are multiplied by `exp(power * (argument - reference))`, for the family's first argument.
+    Both grow as this `power` of the family's first parameter, where its log is at the `reference`.
     They `lag` if they have yet to reach the particles that they were fitted to.
     """
 
@@ -57,7 +57,15 @@ class Sites:
         return replace(found, lag=bool((near != eta).any()))
 
     def multipliers(self, arguments: np.ndarray) -> np.ndarray | float:
-        return np.exp(self.power * (arguments[:, 0] - self.reference)) if self.power else 1.0
+        """A power under 1 is that of a share of the variance, whose other share never changes."""
+        if not (share := abs(self.power)):
+            return 1.0
+        gaps = arguments[:, 0] - self.reference
+        return 1 / (1 - share + share * np.exp(gaps if self.power < 0 else -gaps))
+
+    def multiplier_slopes(self, multipliers: np.ndarray) -> np.ndarray:
+        """In the first argument."""
+        return np.sign(self.power) * multipliers * (1 - (1 - abs(self.power)) * multipliers)
 
 
 def _expanded(
@@ -79,6 +87,7 @@ def _expanded(
         ends = ([values[0] * np.exp(step), *values[1:]] for step in (-0.25, 0.25))
         totals = [outcome.derivatives(eta, *end)[1].sum() for end in ends]
         power = float(np.nan_to_num(2 * np.log(totals[1] / totals[0])).clip(-1, 1))
+        power = float(round(power)) if abs(power) > 0.97 else power
     slopes, curvatures = np.nan_to_num(
         precision * np.array([slopes, curvatures]), posinf=0, neginf=0
     )

@@ -16,6 +16,8 @@ from covey.priors.scale import ScalePrior
 _NEGLIGIBLE, _DISTINCT = 10.0, 3.0
 # A prior is strained where it has lost this much log density, or leaves this share beyond.
 _STRAIN, _TAIL = 4.0, 0.01
+# On a correlation's axis: a prior on raw columns whose origin puts it here may prefer no slopes.
+_FAR_FROM_ORIGIN = 2.0
 
 
 def find_summits(blocks: Sequence[Block], rng: np.random.Generator) -> list[Summit]:
@@ -54,6 +56,8 @@ def _other_starts(model: MixedGlm, summit: Summit) -> Iterator[tuple[np.ndarray,
     first_values, first_axes = first_place(model)
     if not np.array_equal(own, sds):
         yield np.append(own, values[len(sds) :]), first_axes
+    if np.abs(first_values[len(sds) :]).max(initial=0) > _FAR_FROM_ORIGIN:
+        yield first_place(model, is_centred=False)
     if len(scales) and not np.allclose(noise, axes):
         yield values, noise
     centre = model.laplace.coefficients(summit.population.effects[:, model.random :].mean(axis=0))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from covey.models.glm.mixed.block import Block
+from covey.models.glm.mixed.level_jumps import LevelJumps
 from covey.models.glm.mixed.model import Population
 from covey.sampling.mixture import Mixture
 from covey.sampling.moves.hmc import Hmc, State
@@ -54,9 +55,12 @@ def sweeps(
     moves: list[BlockMove], population: Population, rng: np.random.Generator
 ) -> Iterator[tuple[Population, list[tuple[State, Segment]]]]:
     """Without end. The caller may change a move's step between sweeps."""
-    steps = list[tuple[State, Segment]]()
+    steps, jumps = list[tuple[State, Segment]](), LevelJumps.of(moves[0].block.model)
     while True:
-        before, steps = steps, []
+        # A lone block's state still holds, unless jumps change the effects.
+        before, steps = [] if jumps else steps, []
+        for jump in jumps:
+            population = jump(population, rng)
         for move in moves:
             target = move.block.given(population)
             state = before[0][0] if len(before) == 1 else State.at(target, target.points())

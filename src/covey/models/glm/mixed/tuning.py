@@ -18,8 +18,8 @@ from covey.sampling.run import Start
 # Of particles that start together. With a target ESS of 1,000, more would leave R-hat too noisy.
 GROUPS = 8
 _ACCEPTANCE = 0.86
-# In sds, a trajectory's least and greatest length; in radians, how far it should turn a variance.
-_LENGTH, _LONGEST, _TURN = 1.75, 2.6, 1.1
+# In sds, a trajectory's least and greatest length; and the smoothness under which it grows.
+_LENGTH, _LONGEST, _ROUGH = 1.75, 2.6, 2.2
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
 # Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
 _LEAST_PARTICLES = 32
@@ -80,9 +80,8 @@ def _tuned(
         if window and not sites.lag and _has_settled(before, population):
             break
         before = population
-    (_, population), tails = _window(moves, population, _LAST_WINDOW + window // 2, rng)
-    memory = max(_memory(move, own) for move, own in zip(moves, tails, strict=True))
-    efficiency = float(np.clip((1 - memory) / (1 + memory), 0.2, 0.7))
+    population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0][-1]
+    efficiency = float(np.clip(0.25 * min(map(_smoothness, moves)) - 0.1, 0.15, 0.65))
 
     def for_longer() -> Start:
         return replace(_tuned(moves, population, particles, 5 * length, rng), fallback=None)
@@ -122,21 +121,15 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
         ]
     covariance = root @ root.T
     covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
-    shape, turn = (
-        OfTheLast(old.centre, np.linalg.cholesky(covariance)),
-        np.arccos(_memory(move, states)),
-    )
-    length = np.clip(move.hmc.length * (_TURN / turn) ** 0.5, _LENGTH, _LONGEST)
-    return replace(
-        move, hmc=replace(move.hmc, shape=shape, length=length), walled=move.folded[is_clear]
-    )
+    shape = OfTheLast(old.centre, np.linalg.cholesky(covariance))
+    length = np.clip(_LENGTH * _ROUGH / _smoothness(move), _LENGTH, _LONGEST)
+    hmc = replace(move.hmc, shape=shape, length=float(length))
+    return replace(move, hmc=hmc, walled=move.folded[is_clear])
 
 
-def _memory(move: BlockMove, states: Sequence[State]) -> float:
-    """The highest autocorrelation among the variances, over one iteration."""
-    tails = np.array([state.points[:, move.block.model.fixed.width :] for state in states])
-    steps = np.square(np.diff(tails, axis=0)).mean(axis=(0, 1)) / (2 * tails.var(axis=(0, 1)))
-    return float(np.nan_to_num(1 - steps.min()).clip(-0.2, 0.9))
+def _smoothness(move: BlockMove) -> float:
+    """The step, freed of the dimension. It is short where effects are skewed, and sds then slow."""
+    return move.hmc.step * move.block.dimension**0.25
 
 
 def _unstuck(first: Population, last: Population, rng: np.random.Generator) -> Population:

@@ -11,6 +11,7 @@ import numpy as np
 
 from covey.compiled.covariances import fill_matrices, pull_back_precisions
 from covey.formula.components import Component
+from covey.linalg.qr import upper_factor
 from covey.models.glm.mixed.state import ComponentPrior
 from covey.priors.scale import ScalePrior
 from covey.priors.shapes import SHAPES
@@ -58,6 +59,18 @@ class Variances:
             found.append(np.zeros((len(values), width, width)))
             found[-1][:, rows, columns] = packed[:, start : (start := start + len(rows))]
         return found
+
+    def values_of(self, roots: Sequence[np.ndarray]) -> np.ndarray:
+        """The inverse of `roots` for one draw, from roots that need not be triangular."""
+        axes = []
+        for root in (root for root, own in zip(roots, self.priors, strict=True) if own.cor):
+            lower = upper_factor(root.T).T
+            lower *= np.sign(lower.diagonal())
+            for row, column in zip(*np.tril_indices(len(root), -1), strict=True):
+                axes.append(
+                    np.arcsinh(lower[row, column] / np.hypot.reduce(lower[row, column + 1 :]))
+                )
+        return np.concatenate([*(np.linalg.norm(root, axis=1) for root in roots), axes])
 
     def reported(self, values: np.ndarray) -> np.ndarray:
         """Each component's sds and then its correlations, of the effects of its raw columns."""
