@@ -3,7 +3,7 @@
 Its sites are its likelihood, so z is exactly standard normal, whatever the variances.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -82,17 +82,17 @@ class MarginalMove:
 
 
 def marginal_start(
-    block: Block, summit: Summit, particles: int, rng: np.random.Generator
+    block: Block, summits: Sequence[Summit], particles: int, rng: np.random.Generator
 ) -> Start | None:
     """If the model is linear and normal, and a proposal fits its variances well enough."""
-    model, block = block.model, block.given(summit.population)
+    model, block = block.model, block.given(summits[0].population)
     if not model.outcome.family.is_linear or model.glm.prior.shaped or len(block.whitening.others):
         return None
     marginal, centre = Marginal(block), block.tails()[0]
     if not -marginal.fit < _MOST_SQUARES * np.exp(model.arguments(centre[None, -1:])[0, 0]):
         return None
-    guess = LocationScale(centre, 1.1 * summit.roots[0])
-    proposal, points, weights = _fitted_proposal(marginal, guess, rng)
+    guesses = [summit.shapes([block])[0] for summit in summits]
+    proposal, points, weights = _fitted_proposal(marginal, guesses, rng)
     if not (efficiency := efficiency_of_weights(weights)) > _LEAST_EFFICIENCY:
         return None
     ranked = np.argsort(-(weights + rng.gumbel(size=len(weights))))
@@ -103,28 +103,29 @@ def marginal_start(
 
 
 def _fitted_proposal(
-    marginal: Marginal, shape: LocationScale, rng: np.random.Generator
+    marginal: Marginal, guesses: list[LocationScale], rng: np.random.Generator
 ) -> tuple[Proposal, np.ndarray, np.ndarray]:
     """With a pilot's points and log weights. Each is fitted to the last one's weighted points.
 
-    It is a Student t, or a mixture if that fits poorly, as along a curved ridge.
+    It is a Student t; or a mixture, for several modes or where that fits poorly.
     """
-    count, proposal = _PILOT + 64 * marginal.dimension, cast(Proposal, Student(shape, _FREEDOM))
-    mixture = None
+    count, shape = _PILOT + 64 * marginal.dimension, guesses[0]
+    modes = Mixture.even([replace(own, root=1.1 * own.root) for own in guesses])
+    proposal, mixture = cast(Proposal, modes), modes if guesses[1:] else None
     for number in range(_MOST_PILOTS + 1):
         points, weights = proposal.draw(count * (1 + bool(mixture)), rng)
         weights = nan_as_impossible(marginal.log_density(points) - weights)
-        if number == _MOST_PILOTS or not efficiency_of_weights(weights) < (
-            _GOOD_EFFICIENCY if number else 2
-        ):
+        is_poor = efficiency_of_weights(weights) < (_GOOD_EFFICIENCY if number else 2)
+        if number == _MOST_PILOTS or not is_poor:
             break
         # Capped, so that one point cannot take all the weight.
         shares = np.exp(weights - weights.max())
         ends = np.cumsum(np.minimum(shares, np.sort(shares)[-8]) + 1e-300)
         chosen = points[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
         shape = shape.fitted(chosen, 0.02 * count)
-        proposal = Student(LocationScale(shape.centre, 0.93 * shape.root), _FREEDOM)
-        if number:
+        proposal = Student(replace(shape, root=0.93 * shape.root), _FREEDOM)
+        if number or mixture:
             mixture = (mixture or Mixture.even([shape])).fitted(chosen, _PARTS, rng)
-            proposal = mixture.blended(Mixture.even([replace(shape, root=1.3 * shape.root)]), 0.25)
+            wide = modes if guesses[1:] else Mixture.even([replace(shape, root=1.3 * shape.root)])
+            proposal = mixture.blended(wide, 0.25)
     return proposal, points, weights

@@ -58,7 +58,6 @@ def plan(
     def by_hmc() -> Start:
         return warm_up(blocks, summits, particles, rng)
 
-    may_integrate = move == "auto" and len(summits) == 1
-    if may_integrate and (start := marginal_start(blocks[0], summits[0], particles, rng)):
+    if move == "auto" and (start := marginal_start(blocks[0], summits, particles, rng)):
         return replace(start, fallback=by_hmc), notes
     return by_hmc(), notes
