@@ -44,7 +44,7 @@ def changed(header, place, value):
     return header
 
 
-@pytest.mark.parametrize("case", ["custom", "imputed", "kmr_low_rank", "grouped_mixture"])
+@pytest.mark.parametrize("case", ["custom", "imputed", "mixed", "kmr_low_rank", "grouped_mixture"])
 def test_every_field_must_be_there_and_of_its_type(case, monkeypatch):
     _, header, arrays = read_file(SAVED / f"{case}_format_{FORMAT}.nc")
     accepted = []

@@ -81,6 +81,7 @@ def test_a_file_extends_under_the_model_that_it_was_fitted_with(opened):
 def test_every_model_has_a_file_of_every_format_that_could_hold_it():
     """The tests above open, predict from and extend each of them."""
     first_formats = {covey.CustomFit: 1, covey.GlmFit: 1, covey.KmrFit: 1, covey.MixtureFit: 2}
+    first_formats[covey.MixedFit] = 6
     assert set(first_formats) == {getattr(covey, n) for n in covey.__all__ if n.endswith("Fit")}
     found = {kind: set() for kind in first_formats}
     for path in PATHS:

@@ -104,14 +104,14 @@ def test_thinned_effects_keep_the_rows_of_their_draws(fit):
 @pytest.mark.parametrize("change", [lambda fit: fit, thinned], ids=["whole", "thinned"])
 def test_pooled_effects_stay_with_their_parameters(change):
     fit = change(of_imputed())
-    pairs = {
-        sigma2: effect
+    drawn = {
+        (*parameters, float(np.float32(effect)))
         for table in of_imputed()._record.tables
-        for sigma2, effect in zip(table.of("sigma2"), table.state.effects[..., 0].flat, strict=True)
+        for parameters, effect in zip(table.flat, table.state.effects[..., 0].flat, strict=True)
     }
     found = fit.ranef_draws("patient")["p001", "Intercept"]
     assert found.index.equals(fit.draws.index)
-    np.testing.assert_allclose(found, fit.draws.sigma2.map(pairs), rtol=1e-6)
+    assert {*map(tuple, np.column_stack([fit.draws.iloc[:, 2:], np.float32(found)]))} <= drawn
 
 
 def test_imputed_tables_follow_rubins_rules():
