@@ -24,7 +24,9 @@ def test_units_and_origins_change_no_prediction(family):
     moved = data.assign(
         month=2000 + data.month / 12, age=-365 * data.age, treated=1e3 * data.treated
     )
-    first, second = (fitted(FORMULA, own, family, ess=3000).predict() for own in (data, moved))
+    first, second = (
+        fitted(FORMULA, own, family, ess=3000).predict(scale="link") for own in (data, moved)
+    )
     assert (np.abs(first["mean"] - second["mean"]) < 0.12 * first["sd"]).all()
     np.testing.assert_allclose(first["sd"], second["sd"], rtol=0.12)
 
@@ -41,7 +43,9 @@ def test_reported_variances_are_those_of_the_raw_effects():
 
 def test_the_prior_alone_is_the_stated_one():
     prior = {"sd": exponential(2), "sd[month|patient]": uniform(1, 3), "cor": lkj(3)}
-    fit = fitted("score ~ (month + age + treated | patient)", prior=prior, prior_only=True)
+    fit = fitted(
+        "score ~ (month + age + treated | patient)", prior=prior, prior_only=True, ess=50_000
+    )
     twins = {"sd[age|patient]": stats.expon(0, 2), "sd[month|patient]": stats.uniform(1, 2)}
     twins |= dict.fromkeys(fit.draws.filter(like="cor["), stats.beta(4, 4, -1, 2))
     assert (
@@ -70,7 +74,9 @@ def test_a_slow_effect_is_judged_though_it_was_not_sampled_for_that():
     keeper = keeping.Keeper(reported := keeping.Reported(variances, 3))
     draws = rng.uniform(0.1, 1, (40, 64, reported.count + reported.size))
     unjudged = np.setdiff1d(np.arange(1, 100, 2), reported.judged)[5]
-    draws[:, :, reported.count + unjudged] = draws[0, :, reported.count + unjudged]
+    draws[:, :, reported.count + unjudged] = 0.1 * draws[
+        :, :, reported.count + unjudged
+    ] + rng.random(64)
     keeper.add(draws)
     recorded = reported.parameters(draws.reshape(40 * 64, -1)).reshape(40, 64, -1)
     sizes = keeper.diagnose(recorded, Workers(), 8).ess
@@ -80,7 +86,7 @@ def test_a_slow_effect_is_judged_though_it_was_not_sampled_for_that():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"move": "thinning"}, "With group terms or smooths, move"),
+        ({"move": "random_walk"}, "With group terms or smooths, move"),
         ({"prior": {"cor": normal(0, 1)}}, "must be an lkj"),
         ({"prior": {"sd": lkj(2)}}, r"no prior for 'sd\[Intercept\|patient\]'"),
         ({"prior": {"sd[age|patient]": exponential(1)}}, r"sd\[month\|patient\]"),

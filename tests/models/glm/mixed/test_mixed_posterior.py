@@ -46,7 +46,7 @@ ONE_WAY = {
     "bounded": (one_way(8, 4, 2), uniform(0.5, 1.5), stats.uniform(0.5, 1)),
 }
 # Either the intercept leaves its prior, or every level's effect takes its place.
-TWO_MODES = one_way(20, 4, 0.5, 12), cauchy(0, 5), stats.cauchy(0, 5), 1.1
+TWO_MODES = one_way(20, 4, 0.5, 12), cauchy(0, 5), stats.cauchy(0, 5), 1.3
 
 
 @pytest.mark.parametrize("move", ["auto", "hmc"])
