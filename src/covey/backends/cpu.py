@@ -24,34 +24,40 @@ class CpuLikelihood(BatchedLikelihood):
     def __init__(self, design: DesignMatrix, rows: PackedRows, workers: Workers) -> None:
         self._design, self._rows, self._workers = design, rows, workers
         self.cost = float((design.row_cost + rows.likelihood.surcharge) * len(design))
+        self._plans = dict[int, tuple[np.ndarray, list[tuple[slice, slice]]]]()
 
     def _evaluate(
         self, coefficients: np.ndarray, with_gradient: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        design, rows = self._design, self._rows
-        count = len(coefficients)
-        loop = likelihood_loop(rows.likelihood, with_gradient, rows.weights is not None)
-        packed = pack(coefficients, padded_order(count), design)
-        width = packed.shape[1] // WIDTH
-        gradient_width = width * WIDTH if with_gradient else 0
+        design, count = self._design, len(coefficients)
+        if count not in self._plans:
+            self._plans[count] = padded_order(count), self._pieces(-(-count // WIDTH))
+        order, pieces = self._plans[count]
+        loop = likelihood_loop(self._rows.likelihood, with_gradient, self._rows.weights is not None)
+        packed = pack(coefficients, order, design)
+        length = packed.shape[1] * with_gradient
 
         def task(piece: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
             block, lanes = piece
             values = np.zeros((lanes.stop - lanes.start, WIDTH))
-            gradients = aligned_zeros(len(values), gradient_width)
-            tile, response = aligned_zeros(1, TILE_ROWS * WIDTH)[0], rows.of_block(block)
+            room = aligned_zeros(1, TILE_ROWS * WIDTH + len(values) * length)[0]
+            tile, gradients = room[: TILE_ROWS * WIDTH], room[TILE_ROWS * WIDTH :]
+            gradients, response = gradients.reshape(len(values), length), self._rows.of_block(block)
             loop(design.arrays(block), response, packed[lanes], values, gradients, tile)
             return values, gradients
 
-        pieces = self._pieces(len(packed))
-        values, gradients = np.zeros((len(packed), WIDTH)), np.zeros((len(packed), gradient_width))
-        for (_, lanes), part in zip(pieces, self._workers.map(task, pieces), strict=True):
-            values[lanes] += part[0]
-            gradients[lanes] += part[1]
+        parts = self._workers.map(task, pieces)
+        if len(pieces) == 1:
+            ((values, gradients),) = parts
+        else:
+            values, gradients = np.zeros((len(packed), WIDTH)), np.zeros((len(packed), length))
+            for (_, lanes), part in zip(pieces, parts, strict=True):
+                values[lanes] += part[0]
+                gradients[lanes] += part[1]
         if with_gradient:
-            gradients = gradients.reshape(-1, width, WIDTH).transpose(0, 2, 1).reshape(-1, width)
-            gradients = design.from_loops(gradients)
-        return values.ravel()[:count] + rows.constant, gradients[:count]
+            gradients = gradients.reshape(len(packed), -1, WIDTH).transpose(0, 2, 1)
+            gradients = design.from_loops(gradients.reshape(len(order), -1))
+        return values.ravel()[:count] + self._rows.constant, gradients[:count]
 
     def _pieces(self, lane_count: int) -> list[tuple[slice, slice]]:
         design = self._design

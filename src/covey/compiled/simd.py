@@ -5,6 +5,7 @@ auto-vectoriser makes of them. LLVM splits a vector into the registers of the ma
 A plain number next to a vector counts for every lane. Nothing here checks bounds.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,7 +33,7 @@ def padded_order(count: int) -> np.ndarray:
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
     """A vector that straddles two cache lines takes twice as long to load."""
     raw = np.zeros(rows * columns + 8)
-    skip = -raw.__array_interface__["data"][0] // 8 % 8
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) // 8 % 8
     return raw[skip : skip + rows * columns].reshape(rows, columns)
 
 

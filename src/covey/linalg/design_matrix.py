@@ -171,13 +171,13 @@ class DesignMatrix:
 
     def loop_columns(self, count: int) -> np.ndarray:
         """As the loops take `count` coefficients: the dense columns', in a run, and then all."""
-        return (
-            np.arange(count) if self.is_dense else np.append(self.dense_columns, np.arange(count))
-        )
+        columns = np.arange(count)
+        return columns if self.is_dense else np.concatenate([self.dense_columns, columns])
 
     def from_loops(self, gradients: np.ndarray) -> np.ndarray:
         if not self.is_dense:
-            of_dense, gradients = np.split(gradients, [len(self.dense_columns)], axis=1)
+            count = len(self.dense_columns)
+            of_dense, gradients = gradients[:, :count], gradients[:, count:]
             gradients[:, self.dense_columns] += of_dense
         return gradients
 

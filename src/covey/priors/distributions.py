@@ -52,7 +52,7 @@ class Distribution:
         shape, standard = SHAPES[self.kind], (values - self.location) / self.scale
         if shape.bounds[0] == -np.inf:
             return shape.log_density(standard, *self.shapes)
-        inside = np.clip(standard, *shape.bounds)
+        inside = np.minimum(np.maximum(standard, shape.bounds[0]), shape.bounds[1])
         return np.where(inside == standard, shape.log_density(inside, *self.shapes), -np.inf)
 
     def slope(self, values: np.ndarray) -> np.ndarray:

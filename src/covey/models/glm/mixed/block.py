@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from covey.models.glm.mixed.model import Population
-from covey.models.glm.mixed.variances import Matrices, SdAxes
+from covey.models.glm.mixed.variances import Matrices, SdAxes, is_folded
 from covey.models.glm.mixed.whitening import Whitening
 
 
@@ -31,6 +31,7 @@ class Block:
         self.sds = slice(first, first + self.variances.sds)
         self.cors, self.axes = slice(self.sds.stop, last), slice(last, None)
         self.dimension = last + (len(model.extras.start) if model.extras else 0)
+        self.folded = first + np.flatnonzero([*map(is_folded, self.variances.sd_priors)])
         self.cost = model.likelihood.cost + 3 * whitening.cost
 
     def set_knees(self, axes: np.ndarray) -> None:
@@ -72,7 +73,7 @@ class Block:
 
     def is_mirrored(self, tails: np.ndarray) -> np.ndarray:
         """Whether some sd's axis is on the negative side of its fold."""
-        return tails[:, np.flatnonzero(self.sd_axes.folded)].min(axis=1, initial=0) < 0
+        return tails[:, self.folded - self.sds.start].min(axis=1, initial=0) < 0
 
     def variances_at(self, tails: np.ndarray) -> tuple[Matrices, np.ndarray, np.ndarray]:
         """As `matrices`, and then their prior with the effects' normalising constant."""

@@ -27,10 +27,11 @@ from covey.sampling.run import Start
 MOVES = ("auto", "hmc")
 
 
-def usual_particles(design: Design) -> int:
+def usual_particles(design: Design, is_linear: bool) -> int:
     """Warm-up costs as much for each particle, so only a small model gains from many."""
     effects = sum(component.size for component in design.components)
-    return 64 if design.rows + 4 * effects < 1500 else 32
+    size = design.rows + 4 * effects
+    return 128 if size < 600 and not is_linear else 64 if size < 1500 else 32
 
 
 def plan(

@@ -41,7 +41,9 @@ class MixedSampler(GlmSampler):
         self._notes = check_components(design, self.family)
         self.prior_keys = [*self.prior_keys, *prior_keys(design.components)]
         self.settings = replace(
-            self.settings, k=self.settings.k or usual_particles(design), groups=GROUPS
+            self.settings,
+            k=self.settings.k or usual_particles(design, self.family.is_linear),
+            groups=GROUPS,
         )
         super().check_size(design)
 

@@ -8,9 +8,12 @@ import numpy as np
 from covey.models.glm.mixed.block import Block
 from covey.models.glm.mixed.level_jumps import LevelJumps
 from covey.models.glm.mixed.model import Population
+from covey.runtime.workers import slices
 from covey.sampling.mixture import Mixture
 from covey.sampling.moves.hmc import Hmc, State
 from covey.sampling.target import Segment, log_uniform
+
+_WORK_PER_BATCH = 5e7
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,16 @@ class BlockMove:
     # For variances with several modes: proposals of all but z, which stays as it is.
     jumps: Mixture | None = None
 
-    @property
-    def folded(self) -> np.ndarray:
-        return self.block.sds.start + np.flatnonzero(self.block.sd_axes.folded)
-
     def step(self, target: Block, state: State, rng: np.random.Generator) -> tuple[State, Segment]:
         if self.jumps:
             state = _jumped(target, state, self.jumps, rng)
         moved, segment = self.hmc.transition(target, state, rng)
-        if (crossed := moved.points[:, self.walled].min(axis=1, initial=0) < 0).any():
-            moved = moved.where(crossed, state)
-        signs = np.copysign(1, moved.points[:, self.folded])
-        moved.points[:, self.folded] *= signs
-        moved.gradients[:, self.folded] *= signs
+        if (axes := moved.points[:, target.folded]).min(initial=0) < 0:
+            signs = np.copysign(1, axes)
+            is_refused = moved.points[:, self.walled].min(axis=1, initial=0) < 0
+            moved.points[:, target.folded] *= signs
+            moved.gradients[:, target.folded] *= signs
+            moved = moved.where(is_refused, state) if is_refused.any() else moved
         return moved, segment
 
 
@@ -51,22 +51,31 @@ def _jumped(target: Block, state: State, jumps: Mixture, rng: np.random.Generato
     return state.where((gains > log_uniform(rng, len(z))) & ~target.is_mirrored(proposed), new)
 
 
-def sweeps(
-    moves: list[BlockMove], population: Population, rng: np.random.Generator
-) -> Iterator[tuple[Population, list[tuple[State, Segment]]]]:
-    """Without end. The caller may change a move's step between sweeps."""
-    steps, jumps = list[tuple[State, Segment]](), LevelJumps.of(moves[0].block.model)
-    while True:
-        # A lone block's state still holds, unless jumps change the effects.
-        before, steps = [] if jumps else steps, []
-        for jump in jumps:
-            population = jump(population, rng)
-        for move in moves:
-            target = move.block.given(population)
-            state = before[0][0] if len(before) == 1 else State.at(target, target.points())
-            steps.append(move.step(target, state, rng))
-            population = target.population(steps[-1][0].points)
-        yield population, steps
+class Sweeper:
+    """Particles, which each block's move takes in turn. A move's step may change between sweeps."""
+
+    def __init__(self, moves: Sequence[BlockMove], population: Population) -> None:
+        self.moves, self._population = list(moves), population
+        self._jumps = LevelJumps.of(moves[0].block.model)
+        # The last block to move and its state, which is the particles' until another needs them.
+        self.held: tuple[Block, State] | None = None
+        self.is_lone = len(moves) == 1 and not self._jumps
+
+    @property
+    def population(self) -> Population:
+        return self.held[0].population(self.held[1].points) if self.held else self._population
+
+    def sweep(self, rng: np.random.Generator) -> list[tuple[State, Segment]]:
+        steps = []
+        for jump in self._jumps:
+            self._population, self.held = jump(self.population, rng), None
+        for move in self.moves:
+            if not (self.is_lone and self.held):
+                target = move.block.given(self.population)
+                self.held = target, State.at(target, target.points())
+            steps.append(move.step(*self.held, rng))
+            self.held = self.held[0], steps[-1][0]
+        return steps
 
 
 @dataclass(frozen=True)
@@ -78,9 +87,15 @@ class Sweep:
     def advance(
         self, target: object, points: np.ndarray, iterations: int, rng: np.random.Generator
     ) -> Iterator[Segment]:
-        model = self.moves[0].block.model
-        each = sweeps(list(self.moves), model.population_of(points), rng)
-        for _, (population, steps) in zip(range(iterations), each, strict=False):
+        block = self.moves[0].block
+        sweeper = Sweeper(self.moves, block.model.population_of(points))
+        # A lone block's points become draws many iterations at a time, if it is small.
+        size = max(int(_WORK_PER_BATCH / (block.cost * len(points))), 1) if sweeper.is_lone else 1
+        for batch in slices(iterations, size):
+            steps = [step for _ in range(batch.stop - batch.start) for step in sweeper.sweep(rng)]
+            assert sweeper.held is not None
+            last = steps if sweeper.is_lone else steps[-1:]
+            draws = sweeper.held[0].parameters(np.concatenate([state.points for state, _ in last]))
             acceptance = sum(segment.acceptance for _, segment in steps) / len(steps)
             passes = sum(segment.passes for _, segment in steps)
-            yield Segment(model.draws_of(population)[None], acceptance, passes)
+            yield Segment(draws.reshape(-1, *points.shape), acceptance, passes)

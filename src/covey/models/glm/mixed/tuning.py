@@ -8,16 +8,16 @@ import numpy as np
 from covey.models.glm.mixed.block import Block
 from covey.models.glm.mixed.climbing import Summit
 from covey.models.glm.mixed.model import Population
-from covey.models.glm.mixed.sweep import BlockMove, Sweep, sweeps
+from covey.models.glm.mixed.sweep import BlockMove, Sweep, Sweeper
 from covey.sampling.diagnostics import groups_of
 from covey.sampling.location_scale import LocationScale, OfTheLast
 from covey.sampling.mixture import Mixture
-from covey.sampling.moves.hmc import LONGEST_STEP, Hmc, State
+from covey.sampling.moves.hmc import Hmc, State
 from covey.sampling.run import Start
 
 # Of particles that start together. With a target ESS of 1,000, more would leave R-hat too noisy.
 GROUPS = 8
-_ACCEPTANCE = 0.86
+_ACCEPTANCE, _LONGEST_STEP = 0.86, 1.15
 # In sds, a trajectory's least and greatest length; and the smoothness under which it grows.
 _LENGTH, _LONGEST, _ROUGH = 1.75, 2.6, 2.2
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
@@ -70,9 +70,9 @@ def _tuned(
     model, before = moves[0].block.model, population
     for window in range(_MOST_WINDOWS):
         model.workers.progress.update("Warming up", 1 - 0.7 * 0.6**window)
-        seen, tails = _window(moves, population, length + window, rng)
+        moved, tails = _window(moves, population, length + window, rng)
         moves = [_with_metric(move, own[1:]) for move, own in zip(moves, tails, strict=True)]
-        population = _unstuck(seen[0], seen[-1], rng)
+        population = _unstuck(population, moved, rng)
         sites = moves[0].block.whitening.sites.refitted(model, population)
         for move in moves:
             if move.block.whitening.sites is not sites:
@@ -80,7 +80,7 @@ def _tuned(
         if window and not sites.lag and _has_settled(before, population):
             break
         before = population
-    population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0][-1]
+    population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0]
     efficiency = float(np.clip(0.25 * min(map(_smoothness, moves)) - 0.1, 0.15, 0.65))
 
     def for_longer() -> Start:
@@ -92,26 +92,23 @@ def _tuned(
 
 def _window(
     moves: list[BlockMove], population: Population, length: int, rng: np.random.Generator
-) -> tuple[list[Population], list[list[State]]]:
-    """Adapts the steps. It gives the first and last particles, and each block's states, less z."""
-    seen, tails = [population, population], [list[State]() for _ in moves]
-    for _, (seen[1], steps) in zip(range(length), sweeps(moves, population, rng), strict=False):
-        for at, (state, segment) in enumerate(steps):
+) -> tuple[Population, list[list[State]]]:
+    """Adapts the steps. It gives the last particles, and each block's states less the levels' z."""
+    sweeper, tails = Sweeper(moves, population), [list[State]() for _ in moves]
+    for _ in range(length):
+        for at, (state, segment) in enumerate(sweeper.sweep(rng)):
             hmc, own = moves[at].hmc, slice(moves[at].block.whitening.random, None)
-            tails[at].append(
-                State(state.points[:, own].copy(), state.values, state.gradients[:, own].copy())
-            )
-            step = min(
-                hmc.step * np.exp(1.5 * (segment.acceptance - _ACCEPTANCE)), 0.7 * LONGEST_STEP
-            )
-            moves[at] = replace(moves[at], hmc=replace(hmc, step=step))
-    return seen, tails
+            points, gradients = state.points[:, own].copy(), state.gradients[:, own].copy()
+            tails[at].append(State(points, state.values, gradients))
+            step = min(hmc.step * np.exp(1.5 * (segment.acceptance - _ACCEPTANCE)), _LONGEST_STEP)
+            moves[at] = sweeper.moves[at] = replace(moves[at], hmc=replace(hmc, step=step))
+    return sweeper.population, tails
 
 
 def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
     points = np.concatenate([state.points for state in states])
     gradients = np.nan_to_num(np.concatenate([state.gradients for state in states]))
-    folded = move.folded - move.block.whitening.random
+    folded = move.block.folded - move.block.whitening.random
     is_clear = points[:, folded].mean(axis=0) > _CLEAR_OF_ZERO * points[:, folded].std(axis=0)
     old, lone = move.hmc.shape, np.isin(np.arange(points.shape[1]), folded[~is_clear])
     root = LocationScale(old.centre, old.root).fitted_with_gradients(points, gradients).root
@@ -124,7 +121,7 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
     shape = OfTheLast(old.centre, np.linalg.cholesky(covariance))
     length = np.clip(_LENGTH * _ROUGH / _smoothness(move), _LENGTH, _LONGEST)
     hmc = replace(move.hmc, shape=shape, length=float(length))
-    return replace(move, hmc=hmc, walled=move.folded[is_clear])
+    return replace(move, hmc=hmc, walled=move.block.folded[is_clear])
 
 
 def _smoothness(move: BlockMove) -> float:

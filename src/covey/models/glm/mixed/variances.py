@@ -133,7 +133,7 @@ class SdAxes:
     """
 
     def __init__(self, priors: Sequence[ScalePrior], knees: np.ndarray) -> None:
-        self.folded, self.knees = np.array([_is_level_at_zero(own) for own in priors]), knees
+        self.folded, self.knees = np.array([is_folded(own) for own in priors]), knees
         self._others = [(at, priors[at]) for at in np.flatnonzero(~self.folded).tolist()]
         alike = dict[tuple[str, tuple[float, ...]], list[int]]()
         for at in np.flatnonzero(self.folded).tolist():
@@ -179,7 +179,7 @@ class SdAxes:
         return found
 
 
-def _is_level_at_zero(prior: ScalePrior) -> bool:
+def is_folded(prior: ScalePrior) -> bool:
     own = prior.distribution
     is_unbounded = not prior.lower and own.bounds[1] == np.inf
     return is_unbounded and (own.kind != "positive" or own.shapes == (1,))
