@@ -202,7 +202,8 @@ def design_from(
     for smooth in formula.smooths:
         components += smooth_components(smooth, values, evaluate.transforms, frequencies)
     if evaluate.is_strict:
-        check_distinct(components)
+        if components:
+            check_distinct(components)
         for terms in (formula.terms, *(term.terms for term in formula.groups)):
             check_logicals(terms, values)
     variances = [name for own in components for name in own.sd_names + own.cor_names]

@@ -1,5 +1,6 @@
 """A parsed formula: its response, terms, offsets, group terms and smooths."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -83,13 +84,19 @@ class Formula:
     groups: Sequence[GroupTerm] = ()
     smooths: Sequence[Smooth] = ()
 
-    @property
+    @functools.cached_property
     def ids(self) -> list[Expression]:
         return distinct(term.ids for term in self.groups)
 
     def factors(self, *, groups: bool = True) -> list[Expression]:
         """All that the columns of the terms, the smooths and the group terms are made from."""
-        others: list[Smooth | GroupTerm] = [*self.smooths, *(self.groups if groups else ())]
+        return self._all_factors if groups else self._factors_with(self.smooths)
+
+    @functools.cached_property
+    def _all_factors(self) -> list[Expression]:
+        return self._factors_with([*self.smooths, *self.groups])
+
+    def _factors_with(self, others: Sequence[Smooth | GroupTerm]) -> list[Expression]:
         return distinct([*self.terms, *(other.factors for other in others)])
 
     def is_level(self, column: str) -> bool:
