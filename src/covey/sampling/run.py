@@ -99,6 +99,10 @@ class _Recorder:
         self.iterations = len(self.draws)
 
 
+def _diagnose_thinned(draws: np.ndarray, every: int, workers: Workers, groups: int) -> Diagnostics:
+    return diagnose(draws[::every], workers, groups)
+
+
 def sample(
     target: Recorded,
     start: Start,
@@ -106,7 +110,7 @@ def sample(
     rng: np.random.Generator,
     workers: Workers,
     earlier: np.ndarray | None = None,
-    diagnosis: Callable[[np.ndarray, Workers, int], Diagnostics] = diagnose,
+    diagnosis: Callable[[np.ndarray, int, Workers, int], Diagnostics] = _diagnose_thinned,
 ) -> Run:
     """`earlier` draws are continued, and none of them is discarded."""
     recorder, move = _Recorder(target, start, settings, earlier), start.move
@@ -122,7 +126,7 @@ def sample(
         recorder.advance_to(total, rng, workers)
         # Draws that are nearly alike add to the cost of a check, and nothing to its result.
         thinning = max(1, min(int(0.1 / efficiency), len(recorder.draws) // 100))
-        found = diagnosis(recorder.draws[::thinning], workers, settings.groups)
+        found = diagnosis(recorder.draws, thinning, workers, settings.groups)
         convergence = Convergence(found, settings.ess)
         if convergence.is_reached:
             break

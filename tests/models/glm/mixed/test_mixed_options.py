@@ -79,7 +79,7 @@ def test_a_slow_effect_is_judged_though_it_was_not_sampled_for_that():
     ] + rng.random(64)
     keeper.add(draws)
     recorded = reported.parameters(draws.reshape(40 * 64, -1)).reshape(40, 64, -1)
-    sizes = keeper.diagnose(recorded, Workers(), 8).ess
+    sizes = keeper.diagnose(recorded, 1, Workers(), 8).ess
     assert sizes[-2] < 200 and np.delete(sizes, -2).min() > 1500
 
 

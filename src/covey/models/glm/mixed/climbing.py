@@ -120,10 +120,8 @@ def climb(
     for block in blocks:
         if block.whitening.sites is not sites:
             block.whitening.fit(sites)
-    roots, mass = [guess.root for guess in guesses], np.nan
-    scales = [*model.glm.scale_priors, *model.variances.sd_priors]
-    if not (model.glm.prior.is_default and all(own.is_default for own in scales)):
-        mass = _log_mass(blocks, population, roots)
+    roots = [guess.root for guess in guesses]
+    mass = _log_mass(blocks, population, roots)
     return Summit(population, roots, [block.sd_axes for block in blocks], sites, mass)
 
 

@@ -84,14 +84,15 @@ class Keeper:
             self.made += 1
         self.last = draws[-1].copy()
 
-    def diagnose(self, draws: np.ndarray, workers: Workers, groups: int) -> Diagnostics:
+    def diagnose(self, draws: np.ndarray, every: int, workers: Workers, groups: int) -> Diagnostics:
         """Of the last iterations' parameters, and then the worst of each component's effects.
 
         Those are the `judged` ones and, while all are kept, the others that mix slowest.
         """
         own, owners = self.reported, self.reported.owners(self.reported.judged)
+        numbers, draws = range(self.made - len(draws), self.made, every), draws[::every]
         if self.stride == 1 and len(own.judged) < own.size:
-            kept = [self.effects[number] for number in range(self.made - len(draws), self.made)]
+            kept = [self.effects[number] for number in numbers]
             slowest = _slowest(kept, own.judged)
             draws = np.concatenate([draws, np.array([each[:, slowest] for each in kept])], axis=2)
             owners = np.append(owners, own.owners(slowest))

@@ -66,7 +66,9 @@ class Whitening:
         diagonal, found, first = self._sums[0][self._pattern[0][:-1]], [], 0
         for own in self._ordering.components:
             each = diagonal[first : (first := first + own.size)].reshape(-1, len(own.sd_names))
-            found += [np.median(c[c > 0]) if c.any() else 1.0 for c in each.T]
+            # A smooth's slowest wiggle is the first to show, and far the best measured.
+            typical = np.max if own.kind == "smooth" else np.median
+            found += [typical(c[c > 0]) if c.any() else 1.0 for c in each.T]
         return np.array(found)
 
     def pulls(self, effects: np.ndarray) -> np.ndarray:
