@@ -208,11 +208,12 @@ def pull_back(
 ) -> None:
     """The gradient of `place`'s first value plus a function of the effects, in z and the inputs.
 
-    `particles` are the pulls, that function's slopes, and room for the two gradients.
+    `particles` are the pulls, that function's slopes, and room for those two gradients and for
+    that in the pulls, if it is wanted.
     """
     curvature, slope, _, _ = sums
     of_inputs, of_z, of_effects, _ = columns
-    pulls, scores, in_z, in_inputs = particles
+    pulls, scores, in_z, in_inputs, in_pulls = particles
     own_slopes, slopes, once, twice = spare
     for block in range(lanes[0], lanes[1]):
         first = block * WIDTH
@@ -251,3 +252,6 @@ def pull_back(
             total = total + _at(twice, column) * left
         _put(own_slopes, len(of_inputs) - 1, total)
         _scatter(own_slopes, first, of_inputs, in_inputs)
+        for column in range(in_pulls.shape[1]):
+            _put(twice, column, 0.0 - _at(own, len(of_inputs) - 1) * _at(twice, column))
+        _scatter(twice, first, of_z[: in_pulls.shape[1]], in_pulls)

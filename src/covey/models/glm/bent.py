@@ -13,6 +13,7 @@ from scipy import special
 
 from covey.fixed_effects.stand_ins import loadings_of, margins_of
 from covey.models.glm.posterior import Parts, Posterior
+from covey.priors.coefficients import NormalPrior
 from covey.sampling.moves.composite import Jumped
 from covey.sampling.moves.line_jumps import WithLineJumps
 
@@ -44,6 +45,39 @@ _BENDS = {
 }
 
 
+class Bends:
+    """Between some coefficients, chosen among the prior's `shaped_columns`, and their axes."""
+
+    def __init__(self, prior: NormalPrior, is_bent: np.ndarray) -> None:
+        parts = [(own.distribution, unit) for own in prior.shaped for unit in own.units]
+        parts = [parts[at] for at in np.flatnonzero(is_bent)]
+        self._locations, self._scales = np.transpose([(d.location, d.scale * u) for d, u in parts])
+        kinds = np.array([distribution.kind for distribution, _ in parts])
+        self._bends = [(_BENDS[kind], kinds == kind) for kind in sorted(set(kinds))]
+
+    def values(self, axes: np.ndarray) -> np.ndarray:
+        return self._locations + self._scales * self._each("forward", axes)
+
+    def axes_of(self, values: np.ndarray) -> np.ndarray:
+        return self._each("inverse", (values - self._locations) / self._scales)
+
+    def slopes(self, axes: np.ndarray) -> np.ndarray:
+        return self._scales * self._each("slope", axes)
+
+    def log_jacobian(self, axes: np.ndarray) -> np.ndarray:
+        return np.log(self._each("slope", axes)).sum(axis=1)
+
+    def pulled_back(self, axes: np.ndarray, in_values: np.ndarray) -> np.ndarray:
+        """The slopes on the axes of a function of the values plus the log Jacobian."""
+        return in_values * self.slopes(axes) + self._each("turn", axes)
+
+    def _each(self, function: str, values: np.ndarray) -> np.ndarray:
+        found = np.empty(values.shape)
+        for bend, own in self._bends:
+            found[..., own] = getattr(bend, function)(values[..., own])
+        return found
+
+
 def worth_bending(posterior: Posterior, is_awkward: np.ndarray) -> np.ndarray:
     """By `shaped_columns`. Walls must go, but a t is left if that would curve a narrow ridge."""
     prior = posterior.prior
@@ -64,11 +98,7 @@ class Bent(Posterior):
         self.inner, self.laplace, prior = posterior.rigid(), posterior.laplace, posterior.prior
         self.likelihood, self.dimension = posterior.likelihood, posterior.dimension
         self.cost, self._count = posterior.cost + self.dimension**2, int(is_bent.sum())
-        parts = [(own.distribution, unit) for own in prior.shaped for unit in own.units]
-        parts = [parts[at] for at in np.flatnonzero(is_bent)]
-        self._locations, self._scales = np.transpose([(d.location, d.scale * u) for d, u in parts])
-        kinds = np.array([distribution.kind for distribution, _ in parts])
-        self._bends = [(_BENDS[kind], kinds == kind) for kind in sorted(set(kinds))]
+        self._bends = Bends(prior, is_bent)
         # The bent coefficients are `_origin + inner points @ _loadings.T`.
         z = self.inner.straightened(np.eye(self.dimension + 1, self.dimension, -1))[0]
         means, loadings = (own[is_bent] for own in loadings_of(prior, self.laplace))
@@ -79,8 +109,8 @@ class Bent(Posterior):
         self._along = np.linalg.solve(self._root.T, turn[:, : self._count].T) / sds[:, None]
         nodes, masses = margins_of(prior, self.laplace).tilted(prior)
         middles = (nodes * masses).sum(axis=0)[is_bent]
-        self._centre = self._each("inverse", (middles - self._locations) / self._scales)
-        self._sds = np.minimum(sds / (self._scales * self._each("slope", self._centre)), _WIDEST)
+        self._centre = self._bends.axes_of(middles)
+        self._sds = np.minimum(sds / self._bends.slopes(self._centre), _WIDEST)
 
     @property
     def directions(self) -> np.ndarray:
@@ -96,37 +126,26 @@ class Bent(Posterior):
 
     def parts(self, points: np.ndarray) -> Parts:
         arguments, precisions, rest = self.inner.parts(self.unbent(points))
-        return (
-            arguments,
-            precisions,
-            rest + np.log(self._each("slope", self._axes(points))).sum(axis=1),
-        )
+        return arguments, precisions, rest + self._bends.log_jacobian(self._axes(points))
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = self.inner.with_gradient(self.unbent(points))
         axes = self._axes(points)
-        slopes = self._each("slope", axes)
-        on_axes = gradients @ self._along.T * (self._scales * slopes) + self._each("turn", axes)
+        on_axes = self._bends.pulled_back(axes, gradients @ self._along.T)
         gradients = np.hstack([on_axes * self._sds @ self._root, gradients @ self._rest.T])
-        return values + np.log(slopes).sum(axis=1), gradients
+        return values + self._bends.log_jacobian(axes), gradients
 
     def unbent(self, points: np.ndarray) -> np.ndarray:
-        values = self._locations + self._scales * self._each("forward", self._axes(points))
+        values = self._bends.values(self._axes(points))
         return (values - self._origin) @ self._along + points[:, self._count :] @ self._rest
 
     def bent(self, inner: np.ndarray) -> np.ndarray:
-        standard = (self._origin + inner @ self._loadings.T - self._locations) / self._scales
-        own = (self._each("inverse", standard) - self._centre) / self._sds
+        axes = self._bends.axes_of(self._origin + inner @ self._loadings.T)
+        own = (axes - self._centre) / self._sds
         return np.hstack([np.linalg.solve(self._root, own.T).T, inner @ self._rest.T])
 
     def _axes(self, points: np.ndarray) -> np.ndarray:
         return self._centre + points[:, : self._count] @ self._root.T * self._sds
-
-    def _each(self, function: str, values: np.ndarray) -> np.ndarray:
-        found = np.empty(values.shape)
-        for bend, own in self._bends:
-            found[..., own] = getattr(bend, function)(values[..., own])
-        return found
 
 
 @dataclass(frozen=True)

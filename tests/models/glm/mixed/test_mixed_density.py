@@ -13,6 +13,8 @@ from covey.priors import cauchy, exponential, gamma, lkj, normal, student_t, uni
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
 
+ALL_BOUNDED = {"Intercept": uniform(-1, 3), "x": gamma(2, 2)}
+
 
 def table(rows=60):
     rng = np.random.default_rng(0)
@@ -58,6 +60,9 @@ def gradient_error(block, population):
         ("y ~ x + (x + w + f | g) + (1 | h)", "gaussian", {}),
         ("y ~ f + s(x, by=f, k=5) + (x || g)", "gaussian", {"weights": "times"}),
         ("y ~ x + (1 | g / h)", "student_t", {"prior": cauchy(0, 1)}),
+        ("y ~ x + w + (x | g) + (1 | h)", "gaussian", {"prior": {"x": exponential(1)}}),
+        ("y > 0 ~ x + (1 | g) + (1 | h)", "binomial", {"prior": ALL_BOUNDED}),
+        ("score ~ x + w + (1 | g) + (1 | h)", "ordinal", {"prior": {"w": uniform(1, 2)}}),
         ("exp(y) ~ x + (1 | g) + (0 + w | g)", "gamma", {"prior": {"sd": uniform(0.1, 3)}}),
         ("share ~ x + (1 | g) + (1 | h)", "beta", {"prior": {"sd": gamma(2, 2)}}),
         ("score ~ x + (w | g) + (1 | h)", "ordinal", {}),

@@ -7,8 +7,9 @@ from mixed_rigs import in_gibbs_blocks, with_sds_too_large, without_other_blocks
 from scipy import special, stats
 
 import covey
+from covey.models.glm.bent import Bends
 from covey.models.glm.mixed import level_jumps, summits
-from covey.priors import cauchy, exponential, gamma, uniform
+from covey.priors import cauchy, exponential, gamma, normal, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
 SD = "sd[Intercept|g]"
@@ -67,6 +68,41 @@ def test_an_sd_may_absorb_a_priors_conflict(move, monkeypatch):
     assert one_way_error(*TWO_MODES, move=move) < 4
     monkeypatch.setattr(summits, "_other_starts", lambda *_: [])
     assert one_way_error(*TWO_MODES, move=move) > 8
+
+
+def bounded_error(prior, twin, edges):
+    """Of a slope between levels, which the data put near -1, with the intercept integrated out."""
+    data, x = one_way(20, 4, 1), np.linspace(-1, 1, 20)
+    data |= {"x": x[data["g"]], "y": data["y"] - x[data["g"]]}
+    priors = {"x": prior, "Intercept": normal(0, 3), "sd": exponential(1), "sigma": exponential(1)}
+    fit = covey.glm_cmcmc("y ~ x + (1 | g)", data, prior=priors, ess=4000, seed=1)
+    y = data["y"].reshape(20, 4)
+    means = y.mean(axis=1)
+
+    def log_density(slope, sd, sigma):
+        between = sd**2 + sigma**2 / 4
+        squares = 20 * means.var() - 2 * slope * (x @ means) + slope**2 * (x @ x)
+        total = -60 * np.log(sigma) - 2 * y.var(axis=1).sum() / sigma**2 - sd - sigma
+        total = total - 9.5 * np.log(between) - squares / (2 * between) + twin.logpdf(slope)
+        return total + stats.norm.logpdf(means.mean(), 0, np.sqrt(9 + between / 20))
+
+    draws = fit.draws["x"], fit.draws[SD], fit.draws["sigma2"] ** 0.5
+    return worst_quantile(draws, log_density, (edges, *[np.linspace(0.1, 2.3, 130) ** 2] * 2))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (exponential(1), stats.expon(), np.linspace(0, 2, 200) ** 2),
+        (uniform(2, 3), stats.uniform(2, 1), np.linspace(2, 3, 400)),
+    ],
+    ids=["positive", "far from the data"],
+)
+def test_a_coefficient_against_its_bound(case, monkeypatch):
+    assert bounded_error(*case) < 4
+    right = Bends.log_jacobian
+    monkeypatch.setattr(Bends, "log_jacobian", lambda *arguments: 1.5 * right(*arguments))
+    assert bounded_error(*case) > 6
 
 
 def crossed_error():

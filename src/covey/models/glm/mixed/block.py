@@ -1,7 +1,8 @@
 """Some components, the fixed effects and the family's parameters as a target, given the rest.
 
-A point is the z of a `Whitening`, the variances' axes, and the family's. The density has the true
-likelihood and the map's Jacobian, so poor sites cost time and never accuracy.
+A point is the z of a `Whitening`, and then the axes of the variances, of the family and of any
+bounded coefficients. The density has the true likelihood and the map's Jacobian, so poor sites cost
+time and never accuracy.
 """
 
 import copy
@@ -29,8 +30,14 @@ class Block:
         )
         first, last = whitening.size, whitening.size + self.variances.dimension
         self.sds = slice(first, first + self.variances.sds)
-        self.cors, self.axes = slice(self.sds.stop, last), slice(last, None)
-        self.dimension = last + (len(model.extras.start) if model.extras else 0)
+        self.cors = slice(self.sds.stop, last)
+        self.axes = slice(last, last + (len(model.extras.start) if model.extras else 0))
+        self.dimension = self.axes.stop + model.bounded.count
+        # Where the bounded coefficients are in a point, and among the effects.
+        self._bent, self._bounded = (
+            slice(self.axes.stop, None),
+            slice(model.random + model.unbounded, None),
+        )
         self.folded = first + np.flatnonzero([*map(is_folded, self.variances.sd_priors)])
         self.cost = model.likelihood.cost + 3 * whitening.cost
 
@@ -52,18 +59,22 @@ class Block:
         """The particles' points, less their z."""
         values = self._population.values[:, self.places]
         values[:, : self.variances.sds] = self.sd_axes.axes_of(values[:, : self.variances.sds])
-        return np.hstack([values, self._population.axes])
+        bent = self.model.bounded.axes_of(self._population.effects[:, self._bounded])
+        return np.hstack([values, self._population.axes, bent])
 
     def points(self) -> np.ndarray:
         effects = np.ascontiguousarray(self._population.effects)
         points = np.hstack([np.empty((len(effects), self.whitening.size)), self.tails()])
         inputs = self.matrices(points[:, self.sds.start :])[0].precisions
-        self.whitening.place(inputs, self._pulls, points, effects, is_inverse=True)
+        self.whitening.place(inputs, self._held(points)[1], points, effects, is_inverse=True)
         return points
 
     def population(self, points: np.ndarray) -> Population:
-        matrices, effects = self.matrices(points[:, self.sds.start :])[0], self._held(len(points))
-        self.whitening.place(matrices.precisions, self._pulls, points, effects)
+        matrices, (effects, pulls) = (
+            self.matrices(points[:, self.sds.start :])[0],
+            self._held(points),
+        )
+        self.whitening.place(matrices.precisions, pulls, points, effects)
         values = np.resize(self._population.values, (len(points), self.model.variances.dimension))
         values[:, self.places] = np.hstack([matrices.parameters[0], points[:, self.cors]])
         return Population(effects, values, points[:, self.axes].copy())
@@ -85,7 +96,7 @@ class Block:
         """With the sites' multiplier after the precisions; and the family's arguments."""
         own = self.variances
         matrices = own.at(self.sd_axes.sds(tails[:, : own.sds]), tails[:, own.sds : own.dimension])
-        arguments = self.model.arguments(tails[:, own.dimension :])
+        arguments = self.model.arguments(tails[:, own.dimension : self.axes.stop - self.sds.start])
         matrices.precisions[:, -1] = self.whitening.sites.multipliers(arguments)
         return matrices, arguments
 
@@ -93,14 +104,14 @@ class Block:
         return self.with_gradient(points)[0]
 
     def with_gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        model, whitening, effects = self.model, self.whitening, self._held(len(points))
+        model, whitening, (effects, pulls) = self.model, self.whitening, self._held(points)
         matrices, arguments, rest = self.variances_at(points[:, self.sds.start :])
         inputs, sds, axes = matrices.precisions, matrices.parameters[0], points[:, self.axes]
-        placed = whitening.place(inputs, self._pulls, points, effects, for_gradient=True)
+        placed = whitening.place(inputs, pulls, points, effects, for_gradient=True)
         values, scores, in_arguments, on_axes = model.with_slopes(effects, axes, arguments)
         values += placed[:, 0] + rest
         gradients = np.empty(points.shape)
-        in_inputs = whitening.pull_back(self._pulls, scores, gradients)
+        in_inputs, in_pulls = whitening.pull_back(pulls, scores, gradients)
         gradients[:, self.sds.start : self.cors.stop] = matrices.pulled_back(in_inputs)
         on_sds = self.sd_axes.pulled_back(points[:, self.sds], sds, gradients[:, self.sds])
         gradients[:, self.sds] = on_sds
@@ -109,10 +120,20 @@ class Block:
                 inputs[:, -1]
             )
             gradients[:, self.axes] = on_axes + model.extras.pulled_back(axes, in_arguments)
+        if model.bounded.count:
+            in_z = scores[:, self._bounded] + in_pulls @ whitening.bounded_pulls.T
+            jacobians, gradients[:, self._bent] = model.bounded.pulled_back(
+                points[:, self._bent], in_z
+            )
+            values += jacobians
         return values, gradients
 
-    def _held(self, count: int) -> np.ndarray:
-        """Room for the effects, with those of other blocks in place."""
-        if len(self.whitening.others):
-            return self._population.effects.copy()
-        return np.empty((count, self.model.size))
+    def _held(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Room for the effects, with those in place that are not whitened here; and their pulls."""
+        has_others = len(self.whitening.others) > 0
+        shape = len(points), self.model.size
+        effects = self._population.effects.copy() if has_others else np.empty(shape)
+        if not self.model.bounded.count:
+            return effects, self._pulls
+        effects[:, self._bounded] = z = self.model.bounded.z_at(points[:, self._bent])
+        return effects, z @ self.whitening.bounded_pulls + (self._pulls if has_others else 0)

@@ -17,6 +17,7 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.formula.components import Component
 from covey.linalg.design_matrix import DesignMatrix
+from covey.models.glm.mixed.bounded import Bounded
 from covey.models.glm.mixed.component_priors import effect_unit
 from covey.models.glm.mixed.state import ComponentPrior
 from covey.models.glm.mixed.variances import Variances
@@ -52,7 +53,9 @@ class MixedGlm:
         priors: Sequence[ComponentPrior],
         workers: Workers,
     ) -> None:
-        self.glm, self.laplace, self.fixed, self.workers = glm, laplace, fixed, workers
+        self.glm, self.fixed, self.workers = glm, fixed, workers
+        self.bounded = Bounded(glm.prior, laplace)
+        self.laplace, self.unbounded = self.bounded.laplace, fixed.width - self.bounded.count
         self.outcome: Outcome = glm.original
         self.components = [
             replace(own, values=own.values - prior.centres) if prior.centres.any() else own

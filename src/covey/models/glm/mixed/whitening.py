@@ -27,9 +27,10 @@ class Whitening:
             ordering.components, [model.variances.priors[n] for n in numbers]
         )
         own = [np.arange(*model.firsts[number : number + 2]) for number in numbers]
-        self.places = np.concatenate([*own, np.arange(model.random, model.size)])
+        self.places = np.concatenate([*own, model.random + np.arange(model.unbounded)])
         self.size, self.random = len(self.places), len(ordering.counts)
-        self.others = np.setdiff1d(np.arange(model.size), self.places, assume_unique=True)
+        self.others = np.setdiff1d(np.arange(model.random), self.places, assume_unique=True)
+        self._basis, self._of_bounded = np.split(model.laplace.basis, [model.unbounded], axis=1)
         self.cost = ordering.updates + 4.0 * ordering.size
         self._entries = ordering.entries[: len(model.matrix)]
         self._values = np.ascontiguousarray(np.hstack([own.values for own in ordering.components]))
@@ -40,21 +41,22 @@ class Whitening:
         self._work, self._spare = self._room(1), dict[int, tuple[np.ndarray, ...]]()
 
     def fit(self, sites: Sites) -> None:
-        model, (starts, *_), width = self.model, self._pattern, self.model.fixed.width
+        model, (starts, *_), width = self.model, self._pattern, self.model.unbounded
         gram, of_fixed = np.zeros(starts[-1]), np.zeros((width, width))
-        for rows in row_blocks(len(model.fixed), width):
-            dense = np.ascontiguousarray(model.fixed[rows].times(model.laplace.basis))
+        for rows in row_blocks(len(model.fixed), model.fixed.width):
+            dense = np.ascontiguousarray(model.fixed[rows].times(self._basis))
             weights = sites.curvatures[rows]
             add_products(
                 self._pattern, self._entries[rows], self._values[rows], dense, weights, gram
             )
             of_fixed += dense.T @ (dense * weights[:, None])
         gram[starts[self.random] :] = of_fixed[np.tri(width, dtype=bool).T]
-        slopes = model.matrix.transposed_times(sites.slopes)
-        slopes[model.random :] = slopes[model.random :] @ model.laplace.basis
-        prior = np.zeros((2, self.size))
-        prior[:, self.random :] = model.laplace.prior_precision, model.laplace.prior_slope
-        self.sites, self._sums = sites, (gram, slopes[self.places], prior[0], prior[1])
+        prior, laplace = np.zeros((2, self.size)), model.laplace
+        prior[:, self.random :] = laplace.prior_precision[:width], laplace.prior_slope[:width]
+        self.sites, self._sums = sites, (gram, self._summed(sites.slopes), prior[0], prior[1])
+        each = (sites.curvatures * model.fixed.times(own) for own in self._of_bounded.T)
+        # What a unit of each bounded coefficient's z takes from the data's slope in these.
+        self.bounded_pulls = np.array([*map(self._summed, each)])
         if len(self.others):
             whole = _sparse(model)
             columns = np.append(self.places[: self.random], np.arange(model.random, model.size))
@@ -75,9 +77,9 @@ class Whitening:
         """What each particle's other effects take from the data's slope in these."""
         if not len(self.others):
             return np.zeros((len(effects), 0))
-        pulls = np.ascontiguousarray((self._across @ effects[:, self.others].T).T)
-        pulls[:, self.random :] = pulls[:, self.random :] @ self.model.laplace.basis
-        return pulls
+        pulls = (self._across @ effects[:, self.others].T).T
+        parts = pulls[:, : self.random], pulls[:, self.random :] @ self._basis
+        return np.ascontiguousarray(np.hstack(parts))
 
     def place(
         self,
@@ -108,11 +110,17 @@ class Whitening:
         list(self.model.workers.map(task, range(len(pieces))))
         return values
 
-    def pull_back(self, pulls: np.ndarray, scores: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """After `place`: fill in the gradients in z, and return those in the inputs."""
+    def pull_back(
+        self, pulls: np.ndarray, scores: np.ndarray, gradients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """After `place`: fill in the gradients in z, and return those in the inputs.
+
+        Those in the pulls follow, if any coefficient is bounded.
+        """
+        in_pulls = np.empty((len(scores), self.size * bool(self.model.bounded.count)))
         in_inputs, pieces = np.empty((len(scores), self._lengths[0])), self._pieces(len(scores))
         given = self._pattern, self._sums, self._items, self._columns
-        particles = pulls, np.ascontiguousarray(scores), gradients, in_inputs
+        particles = pulls, np.ascontiguousarray(scores), gradients, in_inputs, in_pulls
 
         def task(number: int) -> None:
             if number not in self._spare:
@@ -120,7 +128,12 @@ class Whitening:
             loops.pull_back(*given, particles, pieces[number], self._work, self._spare[number])
 
         list(self.model.workers.map(task, range(len(pieces))))
-        return in_inputs
+        return in_inputs, in_pulls
+
+    def _summed(self, of_rows: np.ndarray) -> np.ndarray:
+        """Times each effect's column."""
+        sums, random = self.model.matrix.transposed_times(of_rows), self.model.random
+        return np.append(sums[self.places[: self.random]], sums[random:] @ self._basis)
 
     def _room(self, blocks: int) -> tuple[np.ndarray, ...]:
         return tuple(aligned_zeros(blocks, length * WIDTH) for length in (*self._lengths, 2))
