@@ -34,10 +34,8 @@ class Block:
         self.axes = slice(last, last + (len(model.extras.start) if model.extras else 0))
         self.dimension = self.axes.stop + model.bounded.count
         # Where the bounded coefficients are in a point, and among the effects.
-        self._bent, self._bounded = (
-            slice(self.axes.stop, None),
-            slice(model.random + model.unbounded, None),
-        )
+        self._bent = slice(self.axes.stop, None)
+        self._bounded = slice(model.random + model.unbounded, model.size)
         self.folded = first + np.flatnonzero([*map(is_folded, self.variances.sd_priors)])
         self.cost = model.likelihood.cost + 3 * whitening.cost
 
