@@ -214,6 +214,7 @@ def test_the_dot_leaves_out_the_responses_columns():
         ("cbind(x, z, y) ~ 1", "two parts"),
         ("y ~ 0", "no coefficients"),
         ("y ~ (x + z", "brackets"),
+        ("y ~ x + [z)", "brackets"),
         ("y ~ x +", "Cannot read"),
         ("y ~ x z", "Cannot read"),
         ("x + z", "response ~ predictors"),

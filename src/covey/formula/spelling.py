@@ -133,8 +133,7 @@ class Speller:
                 stored |= as_ids and not in_code[-1]
                 text = self._resolve(kind, text, in_code[-1], after == "(", stored)
             rewritten.append(text if text == "(" and called else f" {text}")
-        if len(in_code) != 1:
-            raise ValueError("The formula's brackets do not match.")
+        _check_brackets(tokens)
         return "".join(rewritten).strip()
 
     def _resolve(self, kind: str, text: str, in_code: bool, called: bool, stored: bool) -> str:
@@ -183,6 +182,18 @@ def unquoted(kind: str, text: str) -> str:
     if kind != "quoted":
         return text
     return (text[1:-1] if text[0] == "`" else ast.literal_eval(text[1:])).strip()
+
+
+def _check_brackets(tokens: Sequence[Token]) -> None:
+    brackets = "".join(text for kind, text in tokens if kind == "symbol" and text in "([{}])")
+    unclosed = list[str]()
+    for bracket in brackets:
+        if unclosed and unclosed[-1] + bracket in ("()", "[]", "{}"):
+            unclosed.pop()
+        else:
+            unclosed.append(bracket)
+    if unclosed:
+        raise ValueError("The formula's brackets do not match.")
 
 
 def _without_brackets(string: str) -> str:
