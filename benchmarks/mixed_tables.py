@@ -40,6 +40,7 @@ TUNED = {
     "toenail": ("R", "binomial", "outcome ~ treatment * time + (1 | patientID)"),
     "VerbAgg": ("lme4", "binomial", "r2 ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"),
     "mcycle": ("MASS", "gaussian", "accel ~ s(times)"),
+    "guImmun": ("mlmRev", "binomial", "immun ~ kid2p + rural + pcInd81 + (1 | comm / mom)"),
 }
 # Nothing may be tuned to these.
 FRESH = {
@@ -51,7 +52,7 @@ FRESH = {
     "ScotsSec": ("mlmRev", "gaussian", "attain ~ verbal * sex + (1 | primary) + (1 | second)"),
     "egsingle": ("mlmRev", "gaussian", "math ~ year + (year | childid) + (year | schoolid)"),
     "Contraception": ("mlmRev", "binomial", "use ~ age + livch + urban + (urban | district)"),
-    "guImmun": ("mlmRev", "binomial", "immun ~ kid2p + rural + pcInd81 + (1 | comm / mom)"),
+    "guPrenat": ("mlmRev", "binomial", "prenat ~ indig + pcInd81 + (1 | cluster / mom)"),
     "ohio": ("geepack", "binomial", "resp ~ age + smoke + (1 | id)"),
     "respiratory": ("HSAUR", "binomial", "status ~ treatment + month + sex + (1 | subject)"),
     "Mmmec": ("mlmRev", "poisson", "deaths ~ uvb + offset(log(expected)) + (1 | nation / region)"),
