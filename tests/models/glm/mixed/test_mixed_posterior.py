@@ -9,6 +9,7 @@ from scipy import special, stats
 import covey
 from covey.models.glm.bent import Bends
 from covey.models.glm.mixed import level_jumps, summits
+from covey.models.glm.mixed.marginal import Marginal
 from covey.priors import cauchy, exponential, gamma, normal, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.PriorWarning")
@@ -105,7 +106,7 @@ def test_a_coefficient_against_its_bound(case, monkeypatch):
     assert bounded_error(*case) > 6
 
 
-def crossed_error():
+def crossed_error(move):
     rng, (g, h) = np.random.default_rng(3), np.indices((7, 6)).reshape(2, -1)
     y = rng.normal(size=7)[g] + 0.7 * rng.normal(size=6)[h] + rng.normal(size=42)
     prior = {"sd": exponential(1), "sigma": exponential(1)}
@@ -114,9 +115,11 @@ def crossed_error():
         {"y": y, "g": g, "h": h},
         prior=prior,
         prior_var=4,
+        move=move,
         ess=4000,
         seed=1,
     )
+    assert fit.move == move.replace("auto", "independence")
     cells, mean = y.reshape(7, 6), y.mean()
     of_g, of_h = 42 * cells.mean(axis=1).var(), 42 * cells.mean(axis=0).var()
 
@@ -135,10 +138,23 @@ def crossed_error():
     return worst_quantile(draws, log_density, (sds, sds, np.linspace(0.4, 2.5, 130)))
 
 
-def test_gibbs_blocks(monkeypatch):
-    assert crossed_error() < 4
+@pytest.mark.parametrize("move", ["auto", "hmc"])
+def test_gibbs_blocks(move, monkeypatch):
+    assert crossed_error(move) < 4
     in_gibbs_blocks(monkeypatch)
-    assert crossed_error() < 4
+    assert crossed_error(move) < 4
+
+
+def test_a_marginal_that_misreads_the_other_blocks_is_caught(monkeypatch):
+    in_gibbs_blocks(monkeypatch)
+    right = Marginal.__init__
+
+    def with_less_misfit(self, block):
+        right(self, block)
+        self.fit *= 0.97
+
+    monkeypatch.setattr(Marginal, "__init__", with_less_misfit)
+    assert crossed_error("auto") > 8
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
@@ -147,7 +163,7 @@ def test_blocks_that_misread_each_other_are_caught(monkeypatch):
     without_other_blocks(monkeypatch)
     monkeypatch.setattr("covey.sampling.run.LEAST_DRAWS_PER_ESS", 5)
     monkeypatch.setattr("covey.sampling.run.DRAWS_PER_ESS_AND_DIMENSION", 0)
-    assert crossed_error() > 8
+    assert crossed_error("hmc") > 8
 
 
 @pytest.mark.parametrize("patterns", [(14, 4, 7), (10, 12, 3), (24, 1, 0)], ids=str)

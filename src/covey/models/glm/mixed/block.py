@@ -47,21 +47,24 @@ class Block:
 
     def given(self, population: Population) -> Self:
         other = copy.copy(self)
-        other._population, other._pulls = population, self.whitening.pulls(population.effects)
+        other.particles, other.pulls = population, self.whitening.pulls(population.effects)
         return other
 
-    _population: Population
-    _pulls: np.ndarray
+    particles: Population
+    pulls: np.ndarray
 
     def tails(self) -> np.ndarray:
-        """The particles' points, less their z."""
-        values = self._population.values[:, self.places]
+        return self.tails_of(self.particles)
+
+    def tails_of(self, population: Population) -> np.ndarray:
+        """Its points, less their z."""
+        values = population.values[:, self.places]
         values[:, : self.variances.sds] = self.sd_axes.axes_of(values[:, : self.variances.sds])
-        bent = self.model.bounded.axes_of(self._population.effects[:, self._bounded])
-        return np.hstack([values, self._population.axes, bent])
+        bent = self.model.bounded.axes_of(population.effects[:, self._bounded])
+        return np.hstack([values, population.axes, bent])
 
     def points(self) -> np.ndarray:
-        effects = np.ascontiguousarray(self._population.effects)
+        effects = np.ascontiguousarray(self.particles.effects)
         points = np.hstack([np.empty((len(effects), self.whitening.size)), self.tails()])
         inputs = self.matrices(points[:, self.sds.start :])[0].precisions
         self.whitening.place(inputs, self._held(points)[1], points, effects, is_inverse=True)
@@ -73,7 +76,7 @@ class Block:
             self._held(points),
         )
         self.whitening.place(matrices.precisions, pulls, points, effects)
-        values = np.resize(self._population.values, (len(points), self.model.variances.dimension))
+        values = np.resize(self.particles.values, (len(points), self.model.variances.dimension))
         values[:, self.places] = np.hstack([matrices.parameters[0], points[:, self.cors]])
         return Population(effects, values, points[:, self.axes].copy())
 
@@ -130,8 +133,8 @@ class Block:
         """Room for the effects, with those in place that are not whitened here; and their pulls."""
         has_others = len(self.whitening.others) > 0
         shape = len(points), self.model.size
-        effects = self._population.effects.copy() if has_others else np.empty(shape)
+        effects = self.particles.effects.copy() if has_others else np.empty(shape)
         if not self.model.bounded.count:
-            return effects, self._pulls
+            return effects, self.pulls
         effects[:, self._bounded] = z = self.model.bounded.z_at(points[:, self._bent])
-        return effects, z @ self.whitening.bounded_pulls + (self._pulls if has_others else 0)
+        return effects, z @ self.whitening.bounded_pulls + (self.pulls if has_others else 0)

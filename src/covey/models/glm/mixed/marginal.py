@@ -11,6 +11,7 @@ import numpy as np
 
 from covey.models.glm.mixed.block import Block
 from covey.models.glm.mixed.climbing import Summit
+from covey.models.glm.mixed.model import MixedGlm
 from covey.models.glm.mixed.tuning import GROUPS
 from covey.runtime.workers import slices
 from covey.sampling.diagnostics import groups_of
@@ -21,7 +22,7 @@ from covey.sampling.pilot import efficiency_of_weights
 from covey.sampling.run import Start
 from covey.sampling.target import Segment, gather, nan_as_impossible
 
-_FREEDOM, _PILOT, _MOST_PILOTS, _PARTS = 5.0, 512, 3, 4
+FREEDOM, _PILOT, _MOST_PILOTS, _PARTS = 5.0, 512, 3, 4
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.45, 0.12
 # Past this, rounding would show in the difference between the GLM's squares and the effects' share.
 _MOST_SQUARES = 1e8
@@ -29,18 +30,24 @@ _VALUES_PER_BATCH = 2**18
 
 
 class Marginal:
-    """Its points are a block's, less their z, and on the positive side of any fold."""
+    """Its points are a block's, less their z, and on the positive side of any fold.
+
+    If there are other blocks, it takes one point for each of the particles that it was given.
+    """
 
     def __init__(self, block: Block) -> None:
         self.block, model = block, block.model
         self.dimension, self.cost = block.dimension - block.whitening.size, block.whitening.cost
-        self.fit = model.likelihood.values(model.coefficients(np.zeros((1, model.size))))[0]
+        others = block.whitening.others
+        effects = np.zeros((len(block.pulls) if len(others) else 1, model.size))
+        effects[:, others] = block.particles.effects[: len(effects), others]
+        self.fit = model.likelihood.values(model.coefficients(effects))
 
     def log_density(self, tails: np.ndarray) -> np.ndarray:
         block, scale, none = self.block, self.block.model.glm.scale, np.empty((len(tails), 0))
         assert scale is not None
         matrices, _, rest = block.variances_at(tails)
-        values = block.whitening.place(matrices.precisions, none, none, none)[:, 1] + rest
+        values = block.whitening.place(matrices.precisions, block.pulls, none, none)[:, 1] + rest
         sigma = scale.prior.scale(tails[:, -1])
         values += (
             self.fit / sigma**2 + scale.normaliser(sigma) + scale.prior.log_density(tails[:, -1])
@@ -81,16 +88,18 @@ class MarginalMove:
             yield Segment(draws, moved.acceptance, moved.passes)
 
 
+def has_marginal(model: MixedGlm, summit: Summit) -> bool:
+    if not model.outcome.family.is_linear or model.glm.prior.shaped:
+        return False
+    squares = -model.likelihood.values(model.coefficients(np.zeros((1, model.size))))[0]
+    return squares < _MOST_SQUARES * np.exp(model.arguments(summit.population.axes[:1])[0, 0])
+
+
 def marginal_start(
     block: Block, summits: Sequence[Summit], particles: int, rng: np.random.Generator
 ) -> Start | None:
-    """If the model is linear and normal, and a proposal fits its variances well enough."""
-    model, block = block.model, block.given(summits[0].population)
-    if not model.outcome.family.is_linear or model.glm.prior.shaped or len(block.whitening.others):
-        return None
-    marginal, centre = Marginal(block), block.tails()[0]
-    if not -marginal.fit < _MOST_SQUARES * np.exp(model.arguments(centre[None, -1:])[0, 0]):
-        return None
+    """For a lone block, if a proposal fits its variances well enough."""
+    marginal = Marginal(block := block.given(summits[0].population))
     guesses = [summit.shapes([block])[0] for summit in summits]
     proposal, points, weights = _fitted_proposal(marginal, guesses, rng)
     if not (efficiency := efficiency_of_weights(weights)) > _LEAST_EFFICIENCY:
@@ -123,7 +132,7 @@ def _fitted_proposal(
         ends = np.cumsum(np.minimum(shares, np.sort(shares)[-8]) + 1e-300)
         chosen = points[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
         shape = shape.fitted(chosen, 0.02 * count)
-        proposal = Student(replace(shape, root=0.93 * shape.root), _FREEDOM)
+        proposal = Student(replace(shape, root=0.93 * shape.root), FREEDOM)
         if number or mixture:
             mixture = (mixture or Mixture.even([shape])).fitted(chosen, _PARTS, rng)
             wide = modes if guesses[1:] else Mixture.even([replace(shape, root=1.3 * shape.root)])

@@ -12,7 +12,8 @@ from covey.fixed_effects.model import Glm
 from covey.formula.design import Design
 from covey.models.glm.conflict import coefficient_conflicts
 from covey.models.glm.mixed.block import Block
-from covey.models.glm.mixed.marginal import marginal_start
+from covey.models.glm.mixed.marginal import has_marginal, marginal_start
+from covey.models.glm.mixed.marginal_sweep import marginal_sweep_start
 from covey.models.glm.mixed.model import MixedGlm
 from covey.models.glm.mixed.pattern import blocks_of
 from covey.models.glm.mixed.state import ComponentPrior
@@ -59,6 +60,10 @@ def plan(
     def by_hmc() -> Start:
         return warm_up(blocks, summits, particles, rng)
 
-    if move == "auto" and (start := marginal_start(blocks[0], summits, particles, rng)):
-        return replace(start, fallback=by_hmc), notes
-    return by_hmc(), notes
+    start = None
+    if move == "auto" and has_marginal(model, summits[0]):
+        if len(blocks) == 1:
+            start = marginal_start(blocks[0], summits, particles, rng)
+        elif len(summits) == 1:
+            start = marginal_sweep_start(blocks, summits[0], particles, rng)
+    return replace(start, fallback=by_hmc) if start else by_hmc(), notes

@@ -22,7 +22,7 @@ _ACCEPTANCE, _LONGEST_STEP = 0.86, 1.15
 _LENGTH, _LONGEST, _ROUGH, _TETHERED = 1.75, 2.6, 2.2, 1.2
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
 # Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
-_LEAST_PARTICLES = 32
+LEAST_PARTICLES = 32
 # An sd's axis may cross 0 unless its mean is so many sds above.
 _CLEAR_OF_ZERO = 3.5
 
@@ -42,7 +42,7 @@ def warm_up(
         hmc = Hmc(OfTheLast(0 * root[0], root), min(2 * block.dimension**-0.25, 0.8), _LENGTH)
         jumps = Mixture.even([own[at] for own in shapes]) if summits[1:] else None
         moves.append(BlockMove(block, hmc, np.zeros(0, dtype=int), jumps))
-    groups = np.resize(groups_of(particles, GROUPS), max(particles, _LEAST_PARTICLES))
+    groups = np.resize(groups_of(particles, GROUPS), max(particles, LEAST_PARTICLES))
     population = Population.joined(starts)[groups % len(summits) * GROUPS + groups]
     return _tuned(moves, population, particles, _FIRST_WINDOW, rng)
 
@@ -77,7 +77,7 @@ def _tuned(
         for move in moves:
             if move.block.whitening.sites is not sites:
                 move.block.whitening.fit(sites)
-        if window and not sites.lag and _has_settled(before, population):
+        if window and not sites.lag and has_settled(before, population):
             break
         before = population
     population = _window(moves, population, _LAST_WINDOW + window // 2, rng)[0]
@@ -119,7 +119,9 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
     covariance = root @ root.T
     covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
     shape = OfTheLast(old.centre, np.linalg.cholesky(covariance))
-    growth = max(_ROUGH / _smoothness(move), _tethering(move, states) / _TETHERED)
+    growth = _ROUGH / _smoothness(move)
+    if not move.block.model.outcome.family.is_linear:
+        growth = max(growth, _tethering(move, states) / _TETHERED)
     length = np.clip(_LENGTH * growth, _LENGTH, _LONGEST)
     hmc = replace(move.hmc, shape=shape, length=float(length))
     return replace(move, hmc=hmc, walled=move.block.folded[is_clear])
@@ -147,7 +149,7 @@ def _unstuck(first: Population, last: Population, rng: np.random.Generator) -> P
     return last[np.where(is_stuck, others, np.arange(len(is_stuck)))]
 
 
-def _has_settled(before: Population, after: Population) -> bool:
+def has_settled(before: Population, after: Population) -> bool:
     first, last = (np.hstack([own.values, own.axes]) for own in (before, after))
     allowed = (3 + 0.3 * np.log(first.shape[1])) * np.sqrt(2 / len(first)) * last.std(axis=0)
     return bool((np.abs(last.mean(axis=0) - first.mean(axis=0)) <= allowed).all())
