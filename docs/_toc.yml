@@ -22,6 +22,7 @@ subtrees:
       - file: docs/default-prior
       - file: docs/mixture-model
       - file: docs/sampler
+      - file: docs/mixed-sampler
       - file: docs/thinning
       - file: docs/gpu
   - caption: Reference
