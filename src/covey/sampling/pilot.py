@@ -1,5 +1,6 @@
 """Tries a Student t near a mode as an independent proposal, and improves it."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ PROBE_DISTANCE = 4.0
 # A tail with more log weight than this would be proposed too rarely for a run to notice it.
 MOST_TAIL_EXCESS = 2.2
 _PROBES_AT_ONCE = 127
+_MOST_AXES, _MOST_PAIRED = 11, 4
 _BURN_IN = 6
 
 
@@ -47,13 +49,18 @@ class Pilot:
         return efficiency_of_weights(self.weights)
 
     def is_promising(self, target: Target, directions: np.ndarray) -> bool:
-        """Whether its weights are even, and stay so far out along each row of `directions`."""
+        """Whether its weights are even, and stay so far out along each row of `directions`.
+
+        Those of correlated parameters are nearly one line, so it looks across them too.
+        """
         if not self.efficiency >= _LEAST_EFFICIENCY:
             return False
         freedom = self.proposal.freedom
         proposal_drop = (freedom + 1) / 2 * np.log1p(PROBE_DISTANCE**2 / freedom)
-        for block in slices(len(directions), _PROBES_AT_ONCE):
-            values = target.log_density(probes(self.proposal.shape, directions[block]))
+        shape = self.proposal.shape
+        each = (probes(shape, directions[own]) for own in slices(len(directions), _PROBES_AT_ONCE))
+        for points in itertools.chain([shape.place(compass(target.dimension))], each):
+            values = target.log_density(points)
             if (values[1:] - values[0] + proposal_drop > MOST_TAIL_EXCESS).any():
                 return False
         return True
@@ -85,6 +92,14 @@ def probes(shape: LocationScale, directions: np.ndarray) -> np.ndarray:
     standard = directions.copy() if shape.is_unturned else directions @ shape.root
     standard *= PROBE_DISTANCE / np.linalg.norm(standard, axis=1, keepdims=True)
     return shape.place(np.vstack([0 * standard[:1], standard, -standard]))
+
+
+def compass(dimension: int) -> np.ndarray:
+    """Standard probes on the leading axes, which are the most skewed, and between pairs of them."""
+    axes = np.eye(min(dimension, _MOST_AXES), dimension)
+    pairs = itertools.combinations(axes[:_MOST_PAIRED], 2)
+    lines = np.vstack([axes, *((a + sign * b) / 2**0.5 for a, b in pairs for sign in (1, -1))])
+    return PROBE_DISTANCE * np.vstack([0 * axes[:1], lines, -lines])
 
 
 def best_pilot(target: Target, shape: LocationScale, rng: np.random.Generator) -> Pilot:

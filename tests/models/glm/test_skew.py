@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from by_quantiles import worst_quantile
 from invariance import worst_departure
 from kinds import EVERY_FAMILY
 from planned import (
@@ -126,3 +127,26 @@ def test_the_mcse_is_honest():
         lambda **options: planned(*target.table, prior_var=1e8, **options).fit
     )
     target.assert_unbiased(means)
+
+
+def wedge_error():
+    """Of ten fits' draws together, for the slope and the log odds in the gap."""
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(1.5, 0.17, 50), rng.uniform(3, 7, 100))
+    data = {"x": x, "y": x < 2.5}
+    fits = (covey.glm_cmcmc("y ~ x", data, "binomial", prior_var=1e4, seed=s) for s in range(10))
+    intercept, slope = np.vstack([fit.draws[["Intercept", "x"]] for fit in fits]).T
+
+    def log_density(middle, slope):
+        rows = (special.log_expit(np.sign(2.5 - at) * (middle + slope * (at - 2.5))) for at in x)
+        return sum(rows) - ((middle - 2.5 * slope) ** 2 + slope**2) / 2e4
+
+    edges = np.linspace(-130, 130, 400), np.linspace(-220, 0, 300)
+    return worst_quantile((intercept + 2.5 * slope, slope), log_density, edges, ess=40_000)
+
+
+def test_the_wide_end_of_a_wedge_is_reached(monkeypatch):
+    assert wedge_error() < 4
+    monkeypatch.setattr(planning, "unless_a_wedge", lambda posterior: posterior)
+    monkeypatch.setattr("covey.sampling.pilot.compass", lambda size: np.zeros((1, size)))
+    assert wedge_error() > 8

@@ -20,7 +20,7 @@ from covey.models.glm.modes import shapes_between_valleys
 from covey.models.glm.places import find_places
 from covey.models.glm.posterior import Posterior, ScaledPosterior
 from covey.models.glm.saturated import screened_start
-from covey.models.glm.skew import unskewed
+from covey.models.glm.skew import unless_a_wedge, unskewed
 from covey.models.glm.thinning import Thinned, cost_of, may_pay, rates_for, thinning_start
 from covey.runtime.workers import Workers
 from covey.sampling.location_scale import LocationScale
@@ -145,6 +145,7 @@ class _Planner:
                 is_cheap = thinned.approximation.cost < 0.4 * posterior.cost
                 if move == "thinning" or is_cheap or isinstance(inner.move, Independence):
                     return posterior, thinning_start(inner, thinned, posterior, self.rng)
+        posterior = unless_a_wedge(posterior)
 
         def warm_up(target: Posterior) -> Start:
             return self._warm_up(target).near_mode(standard, move)

@@ -175,6 +175,11 @@ class Warped(Posterior):
         other.inner = self.inner.with_likelihood(in_z)
         return other
 
+    def without_warp(self) -> Self:
+        other = copy.copy(self)
+        other.warp = None
+        return other
+
     @property
     def directions(self) -> np.ndarray:
         return self.inner.directions @ self._shape.root

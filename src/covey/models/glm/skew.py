@@ -19,12 +19,15 @@ from covey.models.glm.expansion import Expansion
 from covey.models.glm.posterior import Posterior, Warped
 from covey.runtime.workers import Workers, slices
 from covey.sampling.grid import Grid
+from covey.sampling.pilot import PROBE_DISTANCE, compass
 from covey.sampling.warp import Warp
 
 # A direction of skewness k adds k^2 / 6 to the variance of log weights. One is left as it is if
 # k^2 is under this, over the number of coefficients.
 _TOLERATED = 0.4
 _CANDIDATES_PER_COEFFICIENT = 6
+# In log density, over a standard normal's.
+_MOST_EXCESS = 4.0
 # In sds, where each slice is taken. The middle one is 0.
 _SLICE = 2 * np.sinh(np.linspace(-3.6, 3.6, 63))
 
@@ -53,6 +56,19 @@ def unskewed(posterior: Posterior, expansion: Expansion, workers: Workers) -> Wa
             warp, turn = warp_of(excess[is_skewed]), root @ _completed(directions[:, is_skewed])
     centre = root @ ((slope / laplace.scale**2 + laplace.prior_slope) @ root)
     return Warped(posterior, centre, turn, warp)
+
+
+def unless_a_wedge(posterior: Warped) -> Warped:
+    """Without a warp that leaves far too much mass far out.
+
+    A wedge is narrow at its mode and wide elsewhere. Its slices there would push the wide part many
+    sds away, where warm-up does not reach.
+    """
+    if posterior.warp is None:
+        return posterior
+    values = posterior.log_density(compass(posterior.dimension))
+    is_wedge = (values[1:] - values[0] + PROBE_DISTANCE**2 / 2 > _MOST_EXCESS).any()
+    return posterior.without_warp() if is_wedge else posterior
 
 
 def _directions(
