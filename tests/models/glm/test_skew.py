@@ -132,7 +132,7 @@ def test_the_mcse_is_honest():
 def wedge_error():
     """Of ten fits' draws together, for the slope and the log odds in the gap."""
     rng = np.random.default_rng(0)
-    x = np.append(rng.normal(1.5, 0.17, 50), rng.uniform(3, 7, 100))
+    x = np.append(rng.normal(1.5, 0.2, 50), rng.uniform(2.8, 7, 100))
     data = {"x": x, "y": x < 2.5}
     fits = (covey.glm_cmcmc("y ~ x", data, "binomial", prior_var=1e4, seed=s) for s in range(10))
     intercept, slope = np.vstack([fit.draws[["Intercept", "x"]] for fit in fits]).T
