@@ -230,3 +230,17 @@ def test_rows_with_no_trials_change_nothing():
 def test_a_table_that_cannot_be_fitted(data, error, message):
     with pytest.raises(error, match=message):
         covey.glm_cmcmc("y ~ x", data)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ g", "y ~ (1 | g)"])
+def test_a_row_of_totals_is_refused(formula):
+    data = pd.DataFrame({"y": [*Y, 10], "x": [0.1, 0.2, 0.7, 0.4, 1.4], "g": [*"aabb", "Total"]})
+    with pytest.raises(ValueError, match="row 4, holds the totals"):
+        design(formula, data)
+    design(formula, data.assign(y=[*Y, 11]))
+    design(formula, data[::-1])
+
+
+def test_one_column_may_add_up_by_chance():
+    design("y ~ 1", {"y": [*Y, 10]})
+    design("y ~ x", {"y": [0, 1, 0, 0, 1], "x": [0, 0, 1, 0, 1]})

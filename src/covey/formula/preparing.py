@@ -14,11 +14,14 @@ from covey.formula.evaluation import Evaluator, Transforms
 from covey.formula.imputations import complete_in_all, stacked
 from covey.formula.parts import Formula
 from covey.formula.table import Columns, Table
+from covey.formula.totals import check_no_totals
 
 
 def complete_rows(names: Sequence[str], tables: Sequence[Table]) -> Columns:
     names = list(dict.fromkeys(names))
-    return _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
+    columns = _complete_rows(stacked([table.read(names) for table in tables]), len(tables))
+    check_no_totals(columns, len(tables))
+    return columns
 
 
 def checked(formula: Formula, columns: Columns, extra_columns: Sequence[str]) -> Columns:
