@@ -45,6 +45,7 @@ def by_plain_hmc(*arguments, **options):
     """Full passes in the mode's own coordinates. Left alone, move="hmc" would take the warp too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planning, "unskewed", lambda posterior, *_: posterior)
+        patch.setattr(planning, "unless_a_wedge", lambda posterior: posterior)
         found = planned(*arguments, **{"seed": 2, **options, "move": "hmc"})
     assert found.fit.move == "hmc"
     assert type(found.posterior).__name__ in ("Posterior", "ScaledPosterior", "JointPosterior")

@@ -52,4 +52,5 @@ def test_a_sticky_independence_move_hands_over_to_hmc(monkeypatch):
     monkeypatch.setattr(pilot.Pilot, "is_promising", lambda *_: True)
     # With its skew taken out, this posterior would not make the move stick.
     monkeypatch.setattr("covey.models.glm.planning.unskewed", lambda posterior, *_: posterior)
+    monkeypatch.setattr("covey.models.glm.planning.unless_a_wedge", lambda posterior: posterior)
     assert covey.glm_cmcmc("y ~ x", separated, "binomial", seed=1).move == "hmc"

@@ -92,7 +92,7 @@ def test_a_bend_without_its_jacobian_is_caught(monkeypatch):
 
     def planted(self, points):
         values, gradients = right(self, points)
-        return values - np.log(self._each("slope", self._axes(points))).sum(axis=1), gradients
+        return values - self._bends.log_jacobian(self._axes(points)), gradients
 
     # The jumps would mend much of it.
     monkeypatch.setattr(WithUnbentJumps, "jump", lambda self, target, points, rng: (points, 0))
