@@ -54,3 +54,19 @@ def test_the_second_pass(case, place, is_coded, is_weighted, monkeypatch):
         q = whole @ found.solve(np.eye(len(found.pivots)))
         gram = q.T @ (q if weights is None else weights[:, None] * q)
         np.testing.assert_allclose(gram, np.eye(len(gram)), atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [200, 20_000])
+@pytest.mark.parametrize(("origin", "step"), [(1977, 1), (20_200_101, 1), (1.7e9, 86_400)])
+def test_a_date_is_aliased_with_its_indicators(rows, origin, step):
+    rng = np.random.default_rng(0)
+    periods = np.append(np.arange(6), rng.integers(2, 4, rows - 6))
+    indicators = periods[:, None] == np.arange(1, 6)
+
+    def rank(dates):
+        matrix = DesignMatrix.of(np.column_stack([np.ones(rows), dates, indicators]))
+        with working(1) as workers:
+            return len(qr.qr_of(matrix, True, None, None, workers).pivots)
+
+    assert rank(origin + step * periods) == 6
+    assert rank(origin + step * (periods + 0.1 * rng.random(rows))) == 7

@@ -14,6 +14,8 @@ from covey.runtime.workers import Workers, row_blocks
 
 # A residual this much smaller than its column is rounding error.
 _COLLINEAR = 1e-12
+# Under this product of two columns' relative residuals, cancellation may explain the later one.
+_MAY_CANCEL = 1e-9
 # Above this reciprocal condition, the Cholesky factor of X'X is an accurate R, and far quicker.
 _WELL_CONDITIONED = 1e-4
 # Past this many multiplications, Householder's QR costs more than setting up a second pass.
@@ -232,15 +234,24 @@ def _by_householder(weighted: _Weighted, workers: Workers) -> np.ndarray:
 def _echelon(whole: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Rotate R so that each of the first `width` columns has a row only if it is independent."""
     sizes = np.linalg.norm(whole[:, :width], axis=0)
-    if len(whole) >= width and (np.abs(np.diag(whole)[:width]) > _COLLINEAR * sizes).all():
-        return whole, np.arange(width)
-    whole, pivots = whole.copy(), list[int]()
+    shares = np.abs(np.diag(whole)[:width])
+    if len(whole) >= width and (shares > _COLLINEAR * sizes).all():
+        shares /= sizes
+        if (shares[1:] * np.minimum.accumulate(shares)[:-1] > _MAY_CANCEL).all():
+            return whole, np.arange(width)
+    whole, pivots, least_share = whole.copy(), list[int](), 1.0
     for column in range(width):
         rest = whole[len(pivots) : column + 1, column:]
-        size = np.linalg.norm(rest[:, 0])
-        if size <= _COLLINEAR * sizes[column]:
+        size, rounding = np.linalg.norm(rest[:, 0]), _COLLINEAR * sizes[column]
+        if pivots and rounding < size < _MAY_CANCEL * sizes[column] / least_share:
+            # A year's indicator may be the difference of large multiples of the year and of 1.
+            above = whole[: len(pivots)]
+            multiples = linalg.solve_triangular(above[:, pivots], above[:, column])
+            rounding = _RESIDUAL_ROUNDING * np.abs(multiples) @ sizes[pivots]
+        if size <= rounding:
             rest[:, 0] = 0
             continue
+        least_share = min(least_share, size / sizes[column])
         mirror = rest[:, 0].copy()
         mirror[0] += math.copysign(size, mirror[0])
         mirror /= np.linalg.norm(mirror)
