@@ -25,11 +25,15 @@ _DISAPPOINTING = 0.25
 
 @dataclass(frozen=True)
 class Start:
-    """A tuned move and warm particles. `fallback` tunes a sturdier move."""
+    """A tuned move and warm particles. `fallback` tunes a sturdier move.
+
+    With more `patience`, the move may fall that many times further short before it hands over.
+    """
 
     move: Move
     points: np.ndarray
     fallback: "Callable[[], Start] | None" = None
+    patience: float = 1.0
 
     def changed(self, change: "Callable[[Start], Start]") -> "Start":
         """The fallback gets the same `change`, if it comes to be needed."""
@@ -131,7 +135,8 @@ def sample(
         if convergence.is_reached:
             break
         efficiency = convergence.ess_reached / (len(recorder.draws) * count)
-        if start.fallback and earlier is None and efficiency < _DISAPPOINTING * move.efficiency:
+        is_stuck = efficiency * start.patience < _DISAPPOINTING * move.efficiency
+        if start.fallback and earlier is None and is_stuck:
             workers.progress.say(f"The {move.name} move sticks in places, so Covey tunes another.")
             return sample(target, start.fallback(), settings, rng, workers, None, diagnosis)
         stored = max(recorder.made, recorder.iterations) / most_iterations

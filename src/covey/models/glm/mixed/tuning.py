@@ -18,8 +18,10 @@ from covey.sampling.run import Start
 # Of particles that start together. With a target ESS of 1,000, more would leave R-hat too noisy.
 GROUPS = 8
 _ACCEPTANCE, _LONGEST_STEP = 0.86, 1.15
-# In sds, a trajectory's least and greatest length. It grows if the target is rough or tethered.
-_LENGTH, _LONGEST, _ROUGH, _TETHERED = 1.75, 2.6, 2.2, 1.2
+# In sds, a trajectory's least and greatest length; and the smoothness under which it grows.
+_LENGTH, _LONGEST, _ROUGH = 1.75, 2.6, 2.2
+# The sd of small binary groups is several times slower than its step suggests, however well tuned.
+_PATIENCE = 2.0
 _FIRST_WINDOW, _MOST_WINDOWS, _LAST_WINDOW = 4, 8, 3
 # Covariances and step sizes are estimated across particles, so warm-up borrows some if k is small.
 LEAST_PARTICLES = 32
@@ -87,7 +89,7 @@ def _tuned(
         return replace(_tuned(moves, population, particles, 5 * length, rng), fallback=None)
 
     points = model.draws_of(population[np.arange(particles)])
-    return Start(Sweep(tuple(moves), efficiency), points, for_longer)
+    return Start(Sweep(tuple(moves), efficiency), points, for_longer, _PATIENCE)
 
 
 def _window(
@@ -119,10 +121,7 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
     covariance = root @ root.T
     covariance[(lone[:, None] | lone) & ~np.eye(len(root), dtype=bool)] = 0
     shape = OfTheLast(old.centre, np.linalg.cholesky(covariance))
-    growth = _ROUGH / _smoothness(move)
-    if not move.block.model.outcome.family.is_linear:
-        growth = max(growth, _tethering(move, states) / _TETHERED)
-    length = np.clip(_LENGTH * growth, _LENGTH, _LONGEST)
+    length = np.clip(_LENGTH * _ROUGH / _smoothness(move), _LENGTH, _LONGEST)
     hmc = replace(move.hmc, shape=shape, length=float(length))
     return replace(move, hmc=hmc, walled=move.block.folded[is_clear])
 
@@ -130,14 +129,6 @@ def _with_metric(move: BlockMove, states: Sequence[State]) -> BlockMove:
 def _smoothness(move: BlockMove) -> float:
     """The step, freed of the dimension. It is short where effects are skewed, and sds then slow."""
     return move.hmc.step * move.block.dimension**0.25
-
-
-def _tethering(move: BlockMove, states: Sequence[State]) -> float:
-    """How many times wider an sd's posterior is than it is given z, at most."""
-    random, sds = move.block.whitening.random, move.block.sds
-    own = slice(sds.start - random, sds.stop - random)
-    points, gradients = np.hstack([(s.points[:, own], s.gradients[:, own]) for s in states]).std(1)
-    return float(np.nan_to_num(points * gradients).max())
 
 
 def _unstuck(first: Population, last: Population, rng: np.random.Generator) -> Population:
