@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import covey
 from covey.models.glm.bent import Bends
-from covey.models.glm.mixed import level_jumps, summits
+from covey.models.glm.mixed import bent_coefficients, level_jumps, summits
 from covey.models.glm.mixed.marginal import Marginal
 from covey.priors import cauchy, exponential, gamma, normal, uniform
 
@@ -71,10 +71,10 @@ def test_an_sd_may_absorb_a_priors_conflict(move, monkeypatch):
     assert one_way_error(*TWO_MODES, move=move) > 8
 
 
-def bounded_error(prior, twin, edges):
-    """Of a slope between levels, which the data put near -1, with the intercept integrated out."""
+def slope_error(prior, twin, edges, truth=-1):
+    """Of a slope between levels, with the intercept integrated out."""
     data, x = one_way(20, 4, 1), np.linspace(-1, 1, 20)
-    data |= {"x": x[data["g"]], "y": data["y"] - x[data["g"]]}
+    data |= {"x": x[data["g"]], "y": data["y"] + truth * x[data["g"]]}
     priors = {"x": prior, "Intercept": normal(0, 3), "sd": exponential(1), "sigma": exponential(1)}
     fit = covey.glm_cmcmc("y ~ x + (1 | g)", data, prior=priors, ess=4000, seed=1)
     y = data["y"].reshape(20, 4)
@@ -88,7 +88,7 @@ def bounded_error(prior, twin, edges):
         return total + stats.norm.logpdf(means.mean(), 0, np.sqrt(9 + between / 20))
 
     draws = fit.draws["x"], fit.draws[SD], fit.draws["sigma2"] ** 0.5
-    return worst_quantile(draws, log_density, (edges, *[np.linspace(0.1, 2.3, 130) ** 2] * 2))
+    return worst_quantile(draws, log_density, (edges, *[np.linspace(0.1, 2.6, 130) ** 2] * 2))
 
 
 @pytest.mark.parametrize(
@@ -100,10 +100,18 @@ def bounded_error(prior, twin, edges):
     ids=["positive", "far from the data"],
 )
 def test_a_coefficient_against_its_bound(case, monkeypatch):
-    assert bounded_error(*case) < 4
+    assert slope_error(*case) < 4
     right = Bends.log_jacobian
     monkeypatch.setattr(Bends, "log_jacobian", lambda *arguments: 1.5 * right(*arguments))
-    assert bounded_error(*case) > 6
+    assert slope_error(*case) > 6
+
+
+@pytest.mark.parametrize("scale", [0.02, 0.001])
+def test_a_slope_in_or_out_of_its_priors_spike(scale, monkeypatch):
+    case = cauchy(0, scale), stats.cauchy(0, scale), cells((0, scale, 9), (-2, 0.5, 6), count=100)
+    assert slope_error(*case, truth=-2) < 4
+    monkeypatch.setattr(bent_coefficients, "_MOST_SPIKES", 0)
+    assert slope_error(*case, truth=-2) > 4
 
 
 def crossed_error(move):

@@ -1,7 +1,7 @@
 """Some components, the fixed effects and the family's parameters as a target, given the rest.
 
 A point is the z of a `Whitening`, and then the axes of the variances, of the family and of any
-bounded coefficients. The density has the true likelihood and the map's Jacobian, so poor sites cost
+bent coefficients. The density has the true likelihood and the map's Jacobian, so poor sites cost
 time and never accuracy.
 """
 
@@ -32,10 +32,10 @@ class Block:
         self.sds = slice(first, first + self.variances.sds)
         self.cors = slice(self.sds.stop, last)
         self.axes = slice(last, last + (len(model.extras.start) if model.extras else 0))
-        self.dimension = self.axes.stop + model.bounded.count
-        # Where the bounded coefficients are in a point, and among the effects.
-        self._bent = slice(self.axes.stop, None)
-        self._bounded = slice(model.random + model.unbounded, model.size)
+        self.dimension = self.axes.stop + model.bent.count
+        # Where the bent coefficients are in a point, and among the effects.
+        self._bent_axes = slice(self.axes.stop, None)
+        self._bent_effects = slice(model.random + model.unbent, model.size)
         self.folded = first + np.flatnonzero([*map(is_folded, self.variances.sd_priors)])
         self.cost = model.likelihood.cost + 3 * whitening.cost
 
@@ -60,7 +60,7 @@ class Block:
         """Its points, less their z."""
         values = population.values[:, self.places]
         values[:, : self.variances.sds] = self.sd_axes.axes_of(values[:, : self.variances.sds])
-        bent = self.model.bounded.axes_of(population.effects[:, self._bounded])
+        bent = self.model.bent.axes_of(population.effects[:, self._bent_effects])
         return np.hstack([values, population.axes, bent])
 
     def points(self) -> np.ndarray:
@@ -121,10 +121,10 @@ class Block:
                 inputs[:, -1]
             )
             gradients[:, self.axes] = on_axes + model.extras.pulled_back(axes, in_arguments)
-        if model.bounded.count:
-            in_z = scores[:, self._bounded] + in_pulls @ whitening.bounded_pulls.T
-            jacobians, gradients[:, self._bent] = model.bounded.pulled_back(
-                points[:, self._bent], in_z
+        if model.bent.count:
+            in_z = scores[:, self._bent_effects] + in_pulls @ whitening.bent_pulls.T
+            jacobians, gradients[:, self._bent_axes] = model.bent.pulled_back(
+                points[:, self._bent_axes], in_z
             )
             values += jacobians
         return values, gradients
@@ -134,7 +134,7 @@ class Block:
         has_others = len(self.whitening.others) > 0
         shape = len(points), self.model.size
         effects = self.particles.effects.copy() if has_others else np.empty(shape)
-        if not self.model.bounded.count:
+        if not self.model.bent.count:
             return effects, self.pulls
-        effects[:, self._bounded] = z = self.model.bounded.z_at(points[:, self._bent])
-        return effects, z @ self.whitening.bounded_pulls + (self.pulls if has_others else 0)
+        effects[:, self._bent_effects] = z = self.model.bent.z_at(points[:, self._bent_axes])
+        return effects, z @ self.whitening.bent_pulls + (self.pulls if has_others else 0)

@@ -91,13 +91,19 @@ def first_place(
 
 
 def climb(
-    blocks: Sequence[Block], values: np.ndarray, axes: np.ndarray, rng: np.random.Generator
+    blocks: Sequence[Block],
+    values: np.ndarray,
+    axes: np.ndarray,
+    rng: np.random.Generator,
+    bent: np.ndarray | float = 0.0,
 ) -> Summit:
+    """From these variances, the family's `axes`, and this z for the `bent` coefficients."""
     model, widths = blocks[0].model, [own.dimension - own.whitening.size for own in blocks]
     pairs = WIDTH * -(-(max(widths) + 6) * 3 // (2 * WIDTH))
     sites = Sites.first(model, axes)
     tiled = (np.tile(own, (2 * pairs, 1)) for own in (np.zeros(model.size), values, axes))
     population, calm = Population(*tiled), 0
+    population.effects[:, model.random + model.unbent :] = bent
     guesses = [
         Guess(block, _FIRST_SD * np.eye(width), np.full(width, _FIRST_REACH), np.zeros(width))
         for block, width in zip(blocks, widths, strict=True)

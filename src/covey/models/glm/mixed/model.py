@@ -17,7 +17,7 @@ from covey.fixed_effects.laplace import Laplace
 from covey.fixed_effects.model import Glm
 from covey.formula.components import Component
 from covey.linalg.design_matrix import DesignMatrix
-from covey.models.glm.mixed.bounded import Bounded
+from covey.models.glm.mixed.bent_coefficients import BentCoefficients
 from covey.models.glm.mixed.component_priors import effect_unit
 from covey.models.glm.mixed.state import ComponentPrior
 from covey.models.glm.mixed.variances import Variances
@@ -54,9 +54,12 @@ class MixedGlm:
         workers: Workers,
     ) -> None:
         self.glm, self.fixed, self.workers = glm, fixed, workers
-        self.bounded = Bounded(glm.prior, laplace)
-        self.laplace, self.unbounded = self.bounded.laplace, fixed.width - self.bounded.count
         self.outcome: Outcome = glm.original
+        levels = min((len(own.levels) for own in components if own.kind != "smooth"), default=10)
+        self.bent = BentCoefficients(
+            glm.prior, laplace, max(self.outcome.total() / levels, 1) ** 0.5
+        )
+        self.laplace, self.unbent = self.bent.laplace, fixed.width - self.bent.count
         self.components = [
             replace(own, values=own.values - prior.centres) if prior.centres.any() else own
             for own, prior in zip(components, priors, strict=True)

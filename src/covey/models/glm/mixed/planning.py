@@ -51,7 +51,7 @@ def plan(
     mode = posterior.laplace
     notes = coefficient_conflicts(search.model, mode, coefficient_names(design, glm.outcome.family))
     model = MixedGlm(search.model, mode, design.matrix, design.components, priors, workers)
-    parts = blocks_of(model.components, model.unbounded, model.likelihood.cost)
+    parts = blocks_of(model.components, model.unbent, model.likelihood.cost)
     blocks = [Block(Whitening(model, numbers, ordering), numbers) for numbers, ordering in parts]
     if len(blocks) > 1:
         workers.progress.say(f"The crossed terms take turns, in {len(blocks)} Gibbs blocks.")

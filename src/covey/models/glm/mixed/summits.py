@@ -30,6 +30,8 @@ def find_summits(blocks: Sequence[Block], rng: np.random.Generator) -> list[Summ
     found = [climb(blocks, *first_place(model), rng)]
     for start in _other_starts(model, found[0]):
         found.append(climb(blocks, *start, rng))
+    for bent in model.bent.rival_starts:
+        found.append(climb(blocks, *first_place(model, 1.0), rng, bent))
     found += _of_smooths(blocks, found[0], rng)
     if len(found) == 1:
         return found

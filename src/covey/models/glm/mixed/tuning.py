@@ -40,7 +40,7 @@ def warm_up(
             starts[-1] = _spread(block.given(starts[-1]), shape.root, rng)
     for at, block in enumerate(blocks):
         sds = np.hypot.reduce(shapes[0][at].root, axis=1)
-        root = np.diag(np.append(np.ones(block.model.unbounded), sds))
+        root = np.diag(np.append(np.ones(block.model.unbent), sds))
         hmc = Hmc(OfTheLast(0 * root[0], root), min(2 * block.dimension**-0.25, 0.8), _LENGTH)
         jumps = Mixture.even([own[at] for own in shapes]) if summits[1:] else None
         moves.append(BlockMove(block, hmc, np.zeros(0, dtype=int), jumps))

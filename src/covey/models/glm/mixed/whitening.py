@@ -27,10 +27,10 @@ class Whitening:
             ordering.components, [model.variances.priors[n] for n in numbers]
         )
         own = [np.arange(*model.firsts[number : number + 2]) for number in numbers]
-        self.places = np.concatenate([*own, model.random + np.arange(model.unbounded)])
+        self.places = np.concatenate([*own, model.random + np.arange(model.unbent)])
         self.size, self.random = len(self.places), len(ordering.counts)
         self.others = np.setdiff1d(np.arange(model.random), self.places, assume_unique=True)
-        self._basis, self._of_bounded = np.split(model.laplace.basis, [model.unbounded], axis=1)
+        self._basis, self._of_bent = np.split(model.laplace.basis, [model.unbent], axis=1)
         self.cost = ordering.updates + 4.0 * ordering.size
         self._entries = ordering.entries[: len(model.matrix)]
         self._values = np.ascontiguousarray(np.hstack([own.values for own in ordering.components]))
@@ -41,7 +41,7 @@ class Whitening:
         self._work, self._spare = self._room(1), dict[int, tuple[np.ndarray, ...]]()
 
     def fit(self, sites: Sites) -> None:
-        model, (starts, *_), width = self.model, self._pattern, self.model.unbounded
+        model, (starts, *_), width = self.model, self._pattern, self.model.unbent
         gram, of_fixed = np.zeros(starts[-1]), np.zeros((width, width))
         for rows in row_blocks(len(model.fixed), model.fixed.width):
             dense = np.ascontiguousarray(model.fixed[rows].times(self._basis))
@@ -54,9 +54,9 @@ class Whitening:
         prior, laplace = np.zeros((2, self.size)), model.laplace
         prior[:, self.random :] = laplace.prior_precision[:width], laplace.prior_slope[:width]
         self.sites, self._sums = sites, (gram, self._summed(sites.slopes), prior[0], prior[1])
-        each = (sites.curvatures * model.fixed.times(own) for own in self._of_bounded.T)
-        # What a unit of each bounded coefficient's z takes from the data's slope in these.
-        self.bounded_pulls = np.array([*map(self._summed, each)])
+        each = (sites.curvatures * model.fixed.times(own) for own in self._of_bent.T)
+        # What a unit of each bent coefficient's z takes from the data's slope in these.
+        self.bent_pulls = np.array([*map(self._summed, each)])
         if len(self.others):
             whole = _sparse(model)
             columns = np.append(self.places[: self.random], np.arange(model.random, model.size))
@@ -115,9 +115,9 @@ class Whitening:
     ) -> tuple[np.ndarray, np.ndarray]:
         """After `place`: fill in the gradients in z, and return those in the inputs.
 
-        Those in the pulls follow, if any coefficient is bounded.
+        Those in the pulls follow, if any coefficient is bent.
         """
-        in_pulls = np.empty((len(scores), self.size * bool(self.model.bounded.count)))
+        in_pulls = np.empty((len(scores), self.size * bool(self.model.bent.count)))
         in_inputs, pieces = np.empty((len(scores), self._lengths[0])), self._pieces(len(scores))
         given = self._pattern, self._sums, self._items, self._columns
         particles = pulls, np.ascontiguousarray(scores), gradients, in_inputs, in_pulls
