@@ -180,3 +180,15 @@ def test_loo_matches_refits_where_plain_weights_would_fail(nugget):
         rates = special.expit(eta(slice(0, 1)) + sds * own)
         exact.append(np.log(stats.binom.pmf(obese, obese + healthy, rates).mean()))
     np.testing.assert_allclose(fit.loo().pointwise["elpd"], exact, atol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:1 of 14 rows")
+def test_loo_is_not_flattered_where_a_pareto_k_is_low_by_chance():
+    schools = covey.datasets.schools(14, seed=2)
+    options = {"prior_var": 4, "prior_override": {"phi_lower": 0.2, "phi_upper": 1}, "ess": 4000}
+    fits = (
+        covey.kmr(FORMULA, schools.data, schools.Z, z_kind="coordinates", seed=seed, **options)
+        for seed in range(1, 21)
+    )
+    elpds = np.array([fit.loo().pointwise["elpd"] for fit in fits])
+    assert (elpds - np.median(elpds, axis=0)).max() < 0.3

@@ -15,8 +15,11 @@ from covey.results.posterior import Posterior
 from covey.results.powered import left_out
 from covey.runtime.workers import Workers, slices
 
-# Rows with a Pareto k above this get their own h integrated out.
-_DOUBTFUL_K = 0.5
+# Rows with a Pareto k or a p_loo above these get their own h integrated out. The second is for a k
+# that is low only because the largest weights were never drawn.
+_DOUBTFUL_K, _DOUBTFUL_P = 0.5, 0.25
+# In elpd. Missing the largest weights flatters a row, so an estimate this much lower is the better.
+_FLATTERY = 0.1
 
 
 def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
@@ -27,7 +30,7 @@ def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
     family, under_normal = outcome.family, outcome.family.augmentation.log_density
     with_nugget = functools.partial(under_normal, sds=nugget_sds) if nugget else None
     values = pointwise(table, workers, with_nugget)
-    doubtful = np.flatnonzero(~(values[:, 2] <= _DOUBTFUL_K))
+    doubtful = np.flatnonzero(~(values[:, 2] <= _DOUBTFUL_K) | (values[:, 1] > _DOUBTFUL_P))
     if table.record.state.knots is not None or not len(doubtful):
         return values
     eta, squares = table.predictor(table.fitted_rows, chosen)(slice(0, len(values))), h.squares()
@@ -55,6 +58,7 @@ def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
     found[:, 1] = values[doubtful, 0] + values[doubtful, 1] - found[:, 0]
     # Draws of a small nugget can give these weights the heavier tail of the two.
     is_better = ~(found[:, 2] > values[doubtful, 2])
+    is_better |= found[:, 0] < values[doubtful, 0] - _FLATTERY
     values[doubtful[is_better]] = found[is_better]
     return values
 
