@@ -149,7 +149,7 @@ def test_a_planted_bug_in_each_step_is_caught(bug, monkeypatch):
             patch.setattr(chain.GaussianApproximation, "log_ratio", lambda *_: 0.0)
             weights = self.tuning.sites.weights
             self.tuning = replace(
-                self.tuning, sites=replace(self.tuning.sites, weights=weights + 10)
+                self.tuning, sites=replace(self.tuning.sites, weights=weights + 3)
             )
             moved(self, rng)
 
