@@ -32,7 +32,8 @@ from covey.models.kmr.entry import kmr
 from covey.models.kmr.fit import KmrFit
 from covey.models.mixture.entry import kmr_mixture
 from covey.models.mixture.fit import MixtureFit
-from covey.results.loo import Loo, compare
+from covey.results.comparison import compare
+from covey.results.loo import Loo
 
 __version__ = "0.1.0"
 

@@ -10,7 +10,7 @@ from truth import simulate
 
 import covey
 from covey.families.links import LINKS
-from covey.results.prediction import rows_of
+from covey.results.rows import rows_of
 
 COUNTS = [covey.binomial("logit"), covey.binomial("probit"), covey.poisson()]
 FAMILIES = [*COUNTS, covey.gamma(), covey.gaussian(), covey.gaussian("log")]

@@ -134,6 +134,12 @@ def weight_sums(values: np.ndarray, least: np.ndarray, cutoff: np.ndarray) -> np
     return out
 
 
+def log_means(logs: np.ndarray) -> np.ndarray:
+    """Of the exps down each column."""
+    values = np.require(logs.T, float, ["C", "W"])
+    return weight_sums(values, *np.zeros((2, len(values))))[2] - math.log(len(logs))
+
+
 @compile_loop
 def _fill_log_products(rates: np.ndarray, excess: np.ndarray, runs: np.ndarray, out: Any) -> None:
     for row in range(len(rates)):
@@ -169,6 +175,28 @@ def mapping_loop(function: Any) -> Loop:
             store(out, start, function(load(values, start)))
 
     loop.__qualname__ = function.__name__
+    return compile_loop(loop, RowLikelihood(function).file.parent)
+
+
+@functools.cache
+def totals_loop(function: Any) -> Loop:
+    """Adds each row's weighted `function(eta + shift)` to `out`: (groups, shifts, draws).
+
+    The draws are a multiple of WIDTH.
+    """
+
+    def loop(eta: np.ndarray, weights: Any, groups: Any, shifts: np.ndarray, out: Any) -> None:
+        size = eta.shape[1]
+        for shift in range(len(shifts)):
+            for row in range(len(eta)):
+                weight, first = load_one(weights, row), (groups[row] * len(shifts) + shift) * size
+                for step in range(0, size, WIDTH):
+                    value = function(
+                        load(eta, row * size + step) + load(shifts, shift * size + step)
+                    )
+                    store(out, first + step, load(out, first + step) + weight * value)
+
+    loop.__qualname__ = f"{function.__name__}_totals"
     return compile_loop(loop, RowLikelihood(function).file.parent)
 
 

@@ -94,7 +94,7 @@ class Utilities(Augmentation):
             return latent
         rows = np.repeat(np.arange(len(eta)), np.rint(outcome.weights).astype(int))
         draw_utilities(outcome.y[rows], eta[rows], rng, latent := np.empty(len(rows)))
-        return np.bincount(rows, latent) / outcome.weights
+        return np.bincount(rows, latent, len(eta)) / outcome.weights
 
     def responses(self, outcome: Outcome, latent: np.ndarray) -> Pair:
         roots = np.sqrt(outcome.weighted(np.ones(len(latent))))

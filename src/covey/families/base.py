@@ -169,6 +169,10 @@ class Family(abc.ABC):
         """Normalised. `eta` is draws by rows, and each of `extras` has a row for each draw."""
 
     @abc.abstractmethod
+    def cdf(self, outcome: "Outcome", eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        """The probability of an outcome up to each `y`, with the shapes of `log_density`."""
+
+    @abc.abstractmethod
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

@@ -124,6 +124,10 @@ class Beta(Family):
         normaliser = sum(logs) - np.log(kappa * (kappa + 1)) - special.betaln(first + 1, second + 1)
         return normaliser + (first - 1) * np.log(y) + (second - 1) * np.log1p(-y)
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        (kappa,) = extras
+        return special.betainc(kappa * special.expit(eta), kappa * special.expit(-eta), outcome.y)
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

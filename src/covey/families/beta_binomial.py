@@ -92,6 +92,20 @@ class BetaBinomial(Family):
         second = _log_rising(log_kappa + special.log_expit(-eta), trials - y)
         return log_choose(trials, y) + first + second - _log_rising(log_kappa, trials)
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        """It has no closed form, so each count's probability comes from the last one's."""
+        (kappa,), order = extras, np.argsort(-outcome.y)
+        y, trials, eta = outcome.y[order], outcome.trials_or_ones[order], eta[:, order]
+        first, second = kappa * special.expit(eta), kappa * special.expit(-eta)
+        logs = self.log_density(Outcome(self, 0 * y, trials), eta, kappa)
+        total = np.exp(logs)
+        for count, rows in enumerate(np.searchsorted(-y, -np.arange(y[0])).tolist()):
+            left = trials[:rows] - count
+            odds = (first[:, :rows] + count) / (second[:, :rows] + left - 1)
+            logs[:, :rows] += np.log(odds * left / (count + 1))
+            total[:, :rows] += np.exp(logs[:, :rows])
+        return total[:, np.argsort(order)]
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

@@ -77,6 +77,10 @@ class Binomial(Family):
         """The log probabilities of a success and of a failure."""
         raise NotImplementedError
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        failures, rate = outcome.trials_or_ones - outcome.y, np.exp(self.log_rates(eta)[1])
+        return np.where(failures > 0, special.betainc(failures, outcome.y + 1, rate), 1)
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

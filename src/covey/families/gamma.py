@@ -91,6 +91,10 @@ class Gamma(Family):
         kernel = np.log(shape) + log_ratio - np.exp(log_ratio)
         return shape * kernel - special.gammaln(shape) - np.log(outcome.y)
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        (shape,) = extras
+        return special.gammainc(shape, shape * outcome.y * np.exp(-eta))
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from covey.compiled import maths
 from covey.compiled.building import inlined
@@ -103,6 +104,9 @@ class Gaussian(Family):
     def log_density(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
         (sigma2,) = extras
         return -0.5 * ((outcome.y - self.mean(eta)) ** 2 / sigma2 + np.log(2 * np.pi * sigma2))
+
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        return special.ndtr((outcome.y - self.mean(eta)) / np.sqrt(*extras))
 
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray

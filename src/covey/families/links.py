@@ -16,20 +16,22 @@ from covey.compiled.summaries import MANY_VALUES, mapping_loop
 
 @dataclass(frozen=True)
 class Link:
-    """`predictor` is the link itself, and `inverse` has a compiled twin unless it is cheap.
+    """`predictor` is the link itself, and `inverse` has a `compiled` twin.
 
     A link that takes away the response's units has a `unit` of its own, and a `least_sd` for the
     default prior. With `gives_ratios`, exp of a coefficient is a ratio. A link that `has_pole` at
-    0 has means of both signs, and is not increasing.
+    0 has means of both signs, and is not increasing. Under one that `is_collapsible`, adding to
+    every row's predictor adds as much to the link of their average.
     """
 
     predictor: Callable[[np.ndarray], np.ndarray]
     inverse: Callable[[np.ndarray], np.ndarray]
-    compiled: Any = None
+    compiled: Any
     unit: str | None = None
     least_sd: float | None = None
     gives_ratios: bool = False
     has_pole: bool = False
+    is_collapsible: bool = False
 
     @property
     def keeps_units(self) -> bool:
@@ -37,12 +39,22 @@ class Link:
         return not (self.unit or self.has_pole)
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
-        if self.compiled is None or type(eta) is not np.ndarray or eta.size < MANY_VALUES:
+        if not self.unit or type(eta) is not np.ndarray or eta.size < MANY_VALUES:
             return self.inverse(eta)
         eta = np.require(eta, float, ["W", "F" if eta.flags.f_contiguous else "C"])
         means = np.empty_like(eta)
         mapping_loop(self.compiled)(eta.ravel("K"), means.ravel("K"))
         return means
+
+
+@inlined
+def _same(eta: Vector) -> Vector:
+    return eta
+
+
+@inlined
+def _reciprocal(eta: Vector) -> Vector:
+    return 1.0 / eta
 
 
 @inlined
@@ -78,9 +90,9 @@ def _inverse_cloglog(eta: np.ndarray) -> np.ndarray:
 
 LINKS = {
     "cloglog": Link(_cloglog, _inverse_cloglog, _gumbel_cdf, "log hazard", 2.0, gives_ratios=True),
-    "identity": Link(np.asarray, np.positive),
-    "inverse": Link(np.reciprocal, np.reciprocal, has_pole=True),
-    "log": Link(np.log, np.exp, _exp, "log mean", 2.0, gives_ratios=True),
+    "identity": Link(np.asarray, np.positive, _same, is_collapsible=True),
+    "inverse": Link(np.reciprocal, np.reciprocal, _reciprocal, has_pole=True),
+    "log": Link(np.log, np.exp, _exp, "log mean", 2.0, gives_ratios=True, is_collapsible=True),
     "logit": Link(special.logit, special.expit, _logistic, "log odds", 2.0, gives_ratios=True),
     "probit": Link(special.ndtri, special.ndtr, _normal_cdf, "probit", 1.25),
 }

@@ -96,6 +96,10 @@ class NegativeBinomial(Family):
         kernel = y * special.log_expit(log_odds) + theta * special.log_expit(-log_odds)
         return choices[..., places] + kernel
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        (theta,) = extras
+        return special.betaincc(outcome.y + 1, theta, special.expit(eta - np.log(theta)))
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

@@ -65,6 +65,8 @@ class Ordinal(Family):
     levels: tuple[Any, ...] = field(default=(), compare=False)
     name, links, is_discrete, has_cuts = "ordinal", ("logit", "probit"), True, True
     row: ClassVar[RowLikelihood]
+    # Of the latent outcome about the linear predictor.
+    noise_variance: ClassVar[float]
 
     @property
     def parameter_names(self) -> list[str]:
@@ -134,6 +136,10 @@ class Ordinal(Family):
         near, far = self.log_cdf(np.minimum(upper, -lower)), self.log_cdf(np.minimum(lower, -upper))
         return near + np.log(-np.expm1(far - near))
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        cuts = np.pad(np.hstack(extras), ((0, 0), (0, 1)), constant_values=np.inf)
+        return np.exp(self.log_cdf(cuts[:, outcome.y.astype(np.intp)] - eta))
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:
@@ -176,6 +182,7 @@ def ordinal_logit_normaliser(
 
 class OrdinalLogit(Ordinal):
     row = RowLikelihood(ordinal_logit, -1.0, extras=2, is_indexed=True, surcharge=20)
+    noise_variance = math.pi**2 / 3
 
     def rows(self, outcome: Outcome) -> PackedRows:
         rows, of_gaps = super().rows(outcome), RowLikelihood(ordinal_logit_normaliser, 0.0, 2, True)
@@ -222,6 +229,7 @@ def ordinal_probit(eta: Vector, place: Vector, sign: Vector, cut: Vector, gap: V
 
 class OrdinalProbit(Ordinal):
     row = RowLikelihood(ordinal_probit, 1.0, extras=2, is_indexed=True, surcharge=60)
+    noise_variance = 1.0
 
     def log_cdf(self, x: np.ndarray) -> np.ndarray:
         return special.log_ndtr(x)

@@ -83,6 +83,9 @@ class Poisson(Family):
     def log_density(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
         return outcome.y * eta - np.exp(eta) - special.gammaln(outcome.y + 1)
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        return special.pdtr(outcome.y, np.exp(eta))
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

@@ -103,6 +103,10 @@ class StudentT(Family):
         peak = -special.betaln(nu / 2, 0.5) - 0.5 * np.log(nu * sigma2)
         return peak - (nu + 1) / 2 * np.log1p((outcome.y - eta) ** 2 / (nu * sigma2))
 
+    def cdf(self, outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> np.ndarray:
+        sigma2, nu = extras
+        return special.stdtr(nu, (outcome.y - eta) / np.sqrt(sigma2))
+
     def simulate(
         self, rng: np.random.Generator, eta: np.ndarray, trials: Any, *extras: np.ndarray
     ) -> np.ndarray:

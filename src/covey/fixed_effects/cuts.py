@@ -75,6 +75,17 @@ class CutPrior:
         levels = coefficients[:, 1:] @ self.level_row[1:] + self.offset
         return family.link_function.predictor(shares.clip(1e-300, 1 - 1e-16)) + levels[:, None]
 
+    def log_density(
+        self, family: Ordinal, slopes: np.ndarray, cuts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients, with the level at its mean; and the density of the probabilities."""
+        levels, outcome = (
+            slopes @ self.level_row[1:],
+            Outcome(family, np.arange(len(self.concentrations))),
+        )
+        logs = family.log_density(outcome, (levels + self.offset)[:, None], cuts).clip(-700)
+        return np.column_stack([self.level_mean - levels, slopes]), logs @ (self.concentrations - 1)
+
 
 class Cuts(Extras):
     sets_precision = False

@@ -84,14 +84,20 @@ class Design:
         parts = []
         for number, rows in enumerate(slices(len(self.columns), self.rows)):
             columns = one_of(self.columns, number, self.imputations)
-            response = replace(self.response, columns=tuple(c[rows] for c in self.response.columns))
-            offset = None if self.offset is None else self.offset[rows]
-            part = replace(self, columns=columns, response=response, offset=offset, imputations=1)
-            repeats = self.repeats and repeats_in([self.repeats.places[rows]], self.rows)
-            distinct = self.rows_at(rows.start + repeats.chosen if repeats else rows)
-            components = [component[rows] for component in self.components]
-            parts.append(replace(part, distinct=distinct, repeats=repeats, components=components))
+            parts.append(self.of_rows(rows, columns))
         return parts
+
+    def of_rows(self, rows: Positions, columns: Columns) -> "Design":
+        """One table of these rows, whose `columns` are given. Every level stays."""
+        response = replace(self.response, columns=tuple(c[rows] for c in self.response.columns))
+        offset = None if self.offset is None else self.offset[rows]
+        part = replace(self, columns=columns, response=response, offset=offset, imputations=1)
+        repeats = self.repeats and repeats_in([self.repeats.places[rows]], len(columns))
+        distinct = self.rows_at(
+            np.arange(len(self.columns))[rows][repeats.chosen] if repeats else rows
+        )
+        components = [component[rows] for component in self.components]
+        return replace(part, distinct=distinct, repeats=repeats, components=components)
 
     def rows_at(self, rows: Positions) -> DesignMatrix:
         return self.distinct[self.repeats.places[rows] if self.repeats else rows]

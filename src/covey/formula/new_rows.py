@@ -55,7 +55,15 @@ def new_rows(
     columns = table.read(list(names), trim=False)
     columns = columns.complete(ignoring=set(optional) - set(required))[0]
     columns = replace(columns, values=columns.values | _as_fitted(columns, design, with_groups))
-    _check_row_by_row(design, with_groups)
+    check_row_by_row(design, with_groups)
+    return coded(design, columns, with_trials, counts_events, with_groups)
+
+
+def coded(
+    design: Design, columns: Columns, with_trials: bool, counts_events: bool, with_groups: bool
+) -> NewRows:
+    """From complete columns that are already of the fitted ones' types."""
+    formula = design.formula
     some = columns if len(columns) else design.columns.subset(np.arange(1))
     evaluate = Evaluator(some, design.transforms)
     factors = formula.factors(groups=with_groups)
@@ -145,7 +153,7 @@ def _fitted_coding(factor: Expression, evaluate: Evaluator, design: Design) -> N
     return replace(value, values=with_levels(factor.label, value.values, dtype, evaluate.columns))
 
 
-def _check_row_by_row(design: Design, with_groups: bool) -> None:
+def check_row_by_row(design: Design, with_groups: bool) -> None:
     """A term such as a rank or a running total has no meaning for rows outside the fit."""
     formula, rows = design.formula, np.arange(len(design.columns))
     samples = [rows[:5], rows[:-6:-1], *rows[:: 1 + len(rows) // 7, None]]

@@ -113,14 +113,6 @@ class Columns:
             row = np.argmax(codes == np.bincount(codes, weights).argmax())
         return column[np.full(count, row)]
 
-    def span(self, name: str, as_levels: bool) -> Column:
-        """An even grid over a column's numbers, or each of its levels."""
-        column = as_stored(self.values[name])
-        distinct = pd.Series(column).drop_duplicates().sort_values()
-        if as_levels or column.dtype.kind not in "iuf" or len(distinct) <= 2:
-            return distinct.array
-        return np.linspace(column.min(), column.max(), 100)
-
     def complete(self, ignoring: Collection[str] = ()) -> tuple["Columns", dict[str, int]]:
         """The rows with nothing missing, and how many values each column was missing."""
         incomplete = np.zeros(len(self), dtype=bool)

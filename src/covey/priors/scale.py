@@ -79,6 +79,10 @@ class ScalePrior:
             return -np.abs(axis) - 2 * np.log1p(np.exp(-np.abs(axis)))
         return self.distribution.log_density(self.lower + np.exp(axis)) + axis
 
+    def stated_log_density(self, scale: np.ndarray) -> np.ndarray:
+        """Of the scale's `power`, up to a constant. Rounding may have taken it past a bound."""
+        return self.distribution.log_density(np.clip(scale**self.power, *self.distribution.bounds))
+
     def log_density_slope(self, axis: np.ndarray) -> np.ndarray:
         if self._range < math.inf:
             return -np.tanh(axis / 2)

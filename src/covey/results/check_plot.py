@@ -7,9 +7,10 @@ import numpy as np
 
 from covey.families.base import Outcome
 from covey.families.ordinal import Ordinal
-from covey.results.figures import BAND, GUIDE, INK, panel, plain
+from covey.results.figures import BAND, GUIDE, INK, label_columns, panel, plain
 from covey.results.posterior import Posterior
 from covey.runtime.workers import Runtime
+from covey.terms.regression import Regression
 
 _MOST_COUNT_BARS = 40
 _MOST_REPEATED_ROWS = 100_000
@@ -17,10 +18,9 @@ _MOST_REPEATED_ROWS = 100_000
 
 def check(posterior: Posterior, runtime: Runtime, ax: Any) -> Any:
     record, model = posterior.record, posterior.tables[0].model
-    outcome, family, label = model.outcome, model.outcome.family, plain(model.design.response.label)
-    rng, rows, units = np.random.default_rng(record.seed), len(outcome.y), slice(None)
-    if outcome.weights is not None and not model.is_survey:
-        outcome, units = _repeated(outcome, rng)  # type: ignore[assignment]
+    family, label = model.outcome.family, plain(model.design.response.label)
+    rng, rows = np.random.default_rng(record.seed), len(model.outcome.y)
+    outcome, units = units_of(model, rng)
     count = int(np.clip(1e7 // max(rows, len(outcome.y)), 20, 300))
     chosen, y = np.resize(rng.permutation(len(record.flat)), count), outcome.y
     with runtime.working():
@@ -40,9 +40,12 @@ def check(posterior: Posterior, runtime: Runtime, ax: Any) -> Any:
     return ax
 
 
-def _repeated(outcome: Outcome, rng: np.random.Generator) -> tuple[Outcome, np.ndarray]:
+def units_of(model: Regression, rng: np.random.Generator) -> tuple[Outcome, np.ndarray]:
     """Each unit of a frequency has noise of its own. Of very many, a sample stands for all."""
-    ends = np.cumsum(cast(np.ndarray, outcome.weights))
+    outcome = model.outcome
+    if outcome.weights is None or model.is_survey:
+        return outcome, np.arange(len(outcome.y))
+    ends = np.cumsum(outcome.weights)
     size = int(min(ends[-1], max(_MOST_REPEATED_ROWS, len(ends))))
     units = np.searchsorted(ends, (np.arange(size) + rng.random(size)) * (ends[-1] / size))
     return replace(outcome[units], weights=np.full(size, ends[-1] / size)), units
@@ -119,8 +122,5 @@ def _counts(ax: Any, outcome: Outcome, simulated: np.ndarray, label: str) -> Non
 def _levels(ax: Any, outcome: Outcome, simulated: np.ndarray, label: str) -> None:
     levels = cast(Ordinal, outcome.family).levels
     _frequencies(ax, outcome, simulated, len(levels) - 1, label)
-    ticks = range(0, len(levels), 1 + len(levels) // 13)
-    names = [plain(levels[at]) for at in ticks]
-    is_crowded = len(names) * max(map(len, names)) > 55
-    ax.set_xticks(ticks, names, **({"rotation": 35, "ha": "right"} if is_crowded else {}))
-    ax.set(xlim=(-0.5, len(levels) - 0.5), ylim=(0, 1.25 * ax.get_ylim()[1]))
+    label_columns(ax, levels)
+    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])

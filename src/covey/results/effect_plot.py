@@ -1,19 +1,56 @@
-"""The effect of one predictor, on the scale of the outcome."""
+"""The expected outcome along one predictor, with the data behind it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from covey.errors import listed, suggestion
-from covey.results.figures import band, label_rows, panel, panels, plain, point_ranges
+from covey.formula.columns import Column
+from covey.formula.counterfactuals import Predictor
+from covey.formula.levels import written
+from covey.results import figures
+from covey.results.contrast_plot import expected_label
+from covey.results.effects import check_column
+from covey.results.figures import COLOURS, LINE_STYLES, MARKERS, panel, panels, plain
 from covey.results.posterior import Posterior
-from covey.results.prediction import predict, rows_of
+from covey.results.prediction import predict
+from covey.results.rows import rows_of
 from covey.runtime.workers import Runtime
 from covey.terms.term import Rows
 
-_MOST_PANELS = 30
+_MOST_PANELS, _MOST_POINTS, _MOST_BINS = 30, 1500, 20
+_BY_QUANTILES, _FEW_VALUES = (0.1, 0.5, 0.9), 4
+
+
+@dataclass(frozen=True)
+class _Data:
+    """By row: its place along the predictor, its outcome, and how many units it has."""
+
+    places: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "_Data":
+        return _Data(self.places[rows], self.values[rows], self.weights[rows])
+
+    def means(self, bins: np.ndarray) -> "_Data":
+        totals = np.bincount(bins, self.weights)
+        sums = (
+            np.bincount(bins, self.weights * own)[totals > 0] for own in (self.places, self.values)
+        )
+        places, values = (own / totals[totals > 0] for own in sums)
+        return _Data(places, values, totals[totals > 0])
+
+    def binned(self) -> "_Data":
+        """At each value, if there are few; or else in bins of about as many rows."""
+        distinct, bins = np.unique(self.places, return_inverse=True)
+        count = int(np.clip(min(len(bins), self.weights.sum() ** 0.5 / 2), 3, _MOST_BINS))
+        if len(distinct) > 1.5 * count:
+            edges = np.quantile(self.places, np.arange(1, count) / count)
+            bins = np.searchsorted(edges, self.places)
+        return self.means(bins)
 
 
 def effect(
@@ -21,50 +58,191 @@ def effect(
     runtime: Runtime,
     ax: Any,
     predictor: str | None = None,
+    by: str | None = None,
     level: float = 0.95,
+    data: bool = True,
     place: Callable[[Rows], Rows] = lambda rows: rows,
 ) -> Any:
     """With the other columns at their medians or commonest levels. An ordinal level has a panel.
 
     `place` puts the rows of the grid in their groups.
     """
-    names, design, outcome = posterior.columns, posterior.model.design, posterior.model.outcome
-    if predictor not in names:
-        hint = suggestion(str(predictor), names) or f" The model uses {listed(names)}."
-        raise ValueError(f"predictor must name a column of the model, not {predictor!r}.{hint}")
-    values = design.columns.span(predictor, design.formula.is_level(predictor))
-    grid = {name: design.columns.typical(name, len(values), outcome.weights) for name in names} | {
-        predictor: values
-    }
-    table = predict(posterior, place(rows_of(posterior, grid)), "response", level, runtime)
-    label = design.response.label
-    if outcome.family.counts_successes:
-        label = f"P({design.response.success})" if outcome.trials is None else "Probability"
-    height = 4.0 if isinstance(values, np.ndarray) else min(1.4 + 0.25 * len(values), 100)
-    if not outcome.family.has_cuts:
-        return _drawn(panel(ax, 6, height), values, table, predictor, label)
-    levels = table.index.unique(-1)
-    if len(levels) > _MOST_PANELS:
-        raise ValueError(
-            f"This plot takes up to {_MOST_PANELS} levels, not {len(levels)}. Use predict."
-        )
-    axes = panels(
-        ax, len(levels), size=(3.2, 2.4 if isinstance(values, np.ndarray) else height + 0.3)
+    model, first = posterior.model, posterior.tables[0].model
+    along, family = (
+        Predictor(model.design, check_column("predictor", predictor, posterior)),
+        model.outcome.family,
     )
-    for at, (one, name) in enumerate(zip(axes, levels, strict=True)):
-        _drawn(one, values, table.iloc[at :: len(levels)], predictor, "Probability")
-        one.set_title(plain(f"{label} = {name}"), fontsize=10)
-        limits = 0, min(1.05 * table["upper"].max(), 1)
-        one.set(**{"ylim" if isinstance(values, np.ndarray) else "xlim": limits})
-    return axes
+    if by == predictor:
+        raise ValueError("by must be another column than predictor.")
+    values = along.span()
+    lines, line_of = _lines(posterior, by)
+    is_curve, count = isinstance(values, np.ndarray), len(values) * max(len(lines), 1)
+    grid = {
+        name: model.design.columns.typical(name, count, model.outcome.weights)
+        for name in posterior.columns
+    }
+    grid[along.name] = values[np.arange(count) % len(values)]
+    grid |= {by: lines[np.arange(count) // len(values)]} if by else {}
+    table = predict(posterior, rows := place(rows_of(posterior, grid)), "response", level, runtime)
+    outcomes = table.index.unique(-1) if family.has_cuts else [None]
+    if len(outcomes) > _MOST_PANELS:
+        raise ValueError(
+            f"This plot takes up to {_MOST_PANELS} levels, not {len(outcomes)}. Use predict."
+        )
+    height = 4.0 if is_curve else min(1.4 + len(values) * (0.15 + 0.12 * max(len(lines), 1)), 100)
+    margin = 0 if is_curve else 0.07 * max(len(plain(value)) for value in values)
+    label = expected_label(model)
+    label = label.capitalize() if label == "probability" else label
+    axes = (
+        panels(ax, len(outcomes), size=(3.2 + margin, 2.4 if is_curve else height + 0.3))
+        if family.has_cuts
+        else [panel(ax, 6 + margin + 1.2 * bool(by), height)]
+    )
+    outcome, used = first.outcome, slice(len(first.outcome.y))
+    places = (along.column if is_curve else along.codes)[used].astype(float)
+    observed, weights = _at_offset(posterior, rows, along.name, by)
+    is_raw = not family.is_discrete and len(places) <= _MOST_POINTS and outcome.weights is None
+    for at, (one, name) in enumerate(zip(axes, outcomes, strict=True)):
+        shown = _Data(places, 1.0 * (outcome.y == at) if family.has_cuts else observed, weights)
+        for line in range(max(len(lines), 1)):
+            own = table.iloc[at :: len(outcomes)].iloc[line * len(values) :][: len(values)]
+            behind = shown[(line_of[used] == line) & (weights > 0)] if data else None
+            style = _Style(line, max(len(lines), 1), plain(written(lines[line])) if by else None)
+            if is_curve:
+                _curve(one, values, own, behind, is_raw, style)
+            else:
+                _levels(one, values, own, behind, style)
+        names = plain(along.name), plain(label)
+        one.set(**dict(zip(("xlabel", "ylabel"), names if is_curve else names[::-1], strict=True)))
+        if family.has_cuts:
+            one.set_title(plain(f"{model.design.response.label} = {name}"), fontsize=10)
+    if family.has_cuts:
+        which = "y" if is_curve else "x"
+        top = min(max(getattr(one, f"get_{which}lim")()[1] for one in axes), 1.02)
+        for one in axes:
+            one.set(**{f"{which}lim": (-0.02 * top, top)})
+    if by:
+        figures.legend(axes[-1], plain(by))
+    return axes if family.has_cuts else axes[0]
 
 
-def _drawn(ax: Any, values: Any, table: pd.DataFrame, predictor: str, label: str) -> Any:
-    if isinstance(values, np.ndarray):
-        band(ax, values, table)
-        ax.set(xlabel=plain(predictor), ylabel=plain(label))
+@dataclass(frozen=True)
+class _Style:
+    """Of line `number`, among `count`."""
+
+    number: int
+    count: int
+    label: str | None
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.number]
+
+    @property
+    def marker(self) -> str:
+        return MARKERS[self.number % len(MARKERS)]
+
+    def hollow(self, ax: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+        """Observed means, whose areas show their numbers of rows."""
+        areas = 8 + 30 * weights / weights.max(initial=1e-300)
+        ax.scatter(
+            x,
+            y,
+            areas,
+            marker=self.marker,
+            facecolors="none",
+            edgecolors=self.colour,
+            linewidths=0.7,
+            alpha=0.7,
+        )
+
+
+def _curve(
+    ax: Any, grid: Any, table: pd.DataFrame, data: _Data | None, is_raw: bool, style: _Style
+) -> None:
+    ax.fill_between(
+        grid,
+        table["lower"],
+        table["upper"],
+        color=style.colour,
+        alpha=0.2 if style.count < 4 else 0.1,
+        linewidth=0,
+    )
+    ax.plot(
+        grid,
+        table["mean"],
+        color=style.colour,
+        linestyle=LINE_STYLES[style.number % 4],
+        label=style.label,
+    )
+    if data is None or not len(data.places):
+        return
+    if is_raw:
+        ax.scatter(
+            data.places,
+            data.values,
+            9,
+            marker=style.marker,
+            color=style.colour,
+            alpha=0.3,
+            linewidths=0,
+        )
     else:
-        point_ranges(ax, range(len(values)), table, across=True)
-        label_rows(ax, list(values))
-        ax.set(xlabel=plain(label), ylabel=plain(predictor))
-    return ax
+        style.hollow(ax, *vars(data.binned()).values())
+
+
+def _levels(ax: Any, levels: Any, table: pd.DataFrame, data: _Data | None, style: _Style) -> None:
+    shift = 0.8 * ((style.number + 0.5) / style.count - 0.5)
+    figures.point_ranges(
+        ax,
+        np.arange(len(levels)) + shift,
+        table,
+        across=True,
+        color=style.colour,
+        marker=style.marker,
+        label=style.label,
+    )
+    figures.label_rows(ax, list(levels))
+    if data is not None:
+        means = data.means(data.places.astype(np.intp))
+        style.hollow(ax, means.values, means.places + shift, means.weights)
+
+
+def _lines(posterior: Posterior, by: str | None) -> tuple[Column, np.ndarray]:
+    """The value of `by` on each line, and the line that each row is nearest to."""
+    design = posterior.model.design
+    if by is None:
+        return np.zeros(0), np.zeros(len(design.columns), dtype=int)
+    column = Predictor(design, check_column("by", by, posterior))
+    if column.is_factor or len(column.levels) <= _FEW_VALUES:
+        if len(column.levels) > len(COLOURS):
+            raise ValueError(
+                f"by takes up to {len(COLOURS)} levels, but {by} has {len(column.levels):,}."
+            )
+        return column.levels, column.codes
+    values = column.column.astype(float)
+    lines = np.array([posterior.model.outcome.quantile(values, level) for level in _BY_QUANTILES])
+    places = 2 - int(np.floor(np.log10(np.ptp(lines) or np.ptp(values)))) - 1
+    lines = np.unique(lines.round(places).clip(values.min(), values.max()))
+    return lines, np.abs(values[:, None] - lines).argmin(axis=1)
+
+
+def _at_offset(
+    posterior: Posterior, grid: Rows, *moved: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's outcome, for one trial and at the plot's own offset; and its weight."""
+    outcome, design = posterior.tables[0].model.outcome, posterior.model.design
+    trials, link = outcome.trials_or_ones, outcome.family.link_function
+    values, weights = outcome.y / np.maximum(trials, 1), outcome.weighted(trials)
+    in_offset = {name for offset in design.formula.offsets for name in offset.columns}
+    if (
+        outcome.offset is None
+        or grid.offset is None
+        or not link.is_collapsible
+        or in_offset & {*moved}
+    ):
+        return values, weights
+    gaps = grid.offset[0] - outcome.offset
+    if link.keeps_units:
+        return values + gaps, weights
+    return values * link.mean(gaps), weights / link.mean(gaps)

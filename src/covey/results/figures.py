@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 INK, BAND, GUIDE = "#17365d", "#b9cde5", "#8c8c8c"
+# They differ in lightness too.
+COLOURS = (INK, "#d55e00", "#009e73", "#8e44ad", "#56b4e9", "#b8860b", "#cc79a7", "#555555")
 LINE_STYLES = ("-", "--", ":", "-.")
 MARKERS = ("o", "s", "^", "D")
 _LONGEST_LABEL = 48
@@ -62,7 +64,7 @@ def band(ax: Any, x: Any, table: Any) -> None:
 def point_ranges(ax: Any, places: Any, table: Any, across: bool = False, **style: Any) -> None:
     """A table's mean as a point on its interval, which runs upwards or `across`."""
     lines = ax.hlines if across else ax.vlines
-    lines(places, table["lower"], table["upper"], color=INK, linewidth=1.1)
+    lines(places, table["lower"], table["upper"], color=style.get("color", INK), linewidth=1.1)
     where = (table["mean"], places) if across else (places, table["mean"])
     ax.plot(*where, **({"marker": "o", "markersize": 4.5, "color": INK} | style), linestyle="none")
 
@@ -71,6 +73,26 @@ def label_rows(ax: Any, labels: Any) -> None:
     """Rows from the top down, at 0, 1, 2 and so on."""
     ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
+
+
+def label_columns(ax: Any, labels: Any) -> None:
+    """At 0, 1, 2 and so on. Of many, only some are named."""
+    ticks = range(0, len(labels), 1 + len(labels) // 13)
+    names = [plain(labels[at]) for at in ticks]
+    is_crowded = len(names) * max(map(len, names)) > 45
+    ax.set_xticks(ticks, names, **({"rotation": 35, "ha": "right"} if is_crowded else {}))
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def legend(ax: Any, title: str) -> None:
+    """Beside the axes, where it hides nothing. matplotlib would drop a label such as "_a"."""
+    lines = [line for line in ax.lines if not line.get_label().startswith("_child")]
+    options = {"frameon": False, "loc": "upper left", "bbox_to_anchor": (1, 1), "title": title}
+    ax.legend(
+        lines,
+        [f" {line.get_label()}"[not line.get_label().startswith("_") :] for line in lines],
+        **options,
+    )
 
 
 def note_rows(ax: Any, places: Any, text: str) -> None:

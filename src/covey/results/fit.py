@@ -10,7 +10,7 @@ import pandas as pd
 
 from covey.errors import ConvergenceWarning, check_choice, listed, suggestion, warn
 from covey.results import parameter_plots
-from covey.results.export import to_arviz
+from covey.results.export import ByRow, to_arviz
 from covey.results.pooling import tables_of
 from covey.results.report import Report, count
 from covey.results.tables import error_of_mean, interval_values, ratio_values, tail_levels
@@ -142,9 +142,10 @@ class Fit(Generic[State]):
         Parameters
         ----------
         kind
-            "intervals", "densities", "traces" or "pairs". A regression also has "check" and
-            "effect"; a mixed model has "ranef"; `kmr` has "h"; and a mixture has "pips", "overall",
-            "single", "interactions", "curves", "surface" and "slices".
+            "intervals", "densities", "traces" or "pairs". A regression also has "effect",
+            "effects", "check", "residuals" and "prior"; a mixed model has "ranef"; `kmr` has "h";
+            and a mixture has "pips", "overall", "single", "interactions", "curves", "surface" and
+            "slices".
         ax
             The axes to draw on; by default, those of a new figure. A plot of several panels takes
             as many axes, or divides the one given.
@@ -168,11 +169,17 @@ class Fit(Generic[State]):
         plots = self._plots()
         return plots[check_choice("kind", kind, plots)](ax=ax, **options)
 
-    def to_arviz(self) -> Any:
+    def to_arviz(self, *, by_row: bool | None = None) -> Any:
         """The draws as ArviZ's own type.
 
         Whole particles or chains are laid end to end in four chains, or in two if four does not
         divide their number.
+
+        Parameters
+        ----------
+        by_row
+            Whether a regression adds `log_likelihood`, `posterior_predictive` and `observed_data`.
+            By default it does if draws x rows is at most 25 million; True allows 100 million.
 
         Returns
         -------
@@ -188,7 +195,7 @@ class Fit(Generic[State]):
         >>> fit.to_arviz().posterior["beta"].dims
         ('chain', 'draw', 'coefficient')
         """
-        return self._exported()
+        return self._exported(None if by_row is False else self._by_row(bool(by_row)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file for `covey.load`. It holds the columns that the model uses.
@@ -244,8 +251,13 @@ class Fit(Generic[State]):
     def _judged_names(self) -> Sequence[str]:
         return self._record.names
 
-    def _exported(self) -> Any:
-        return to_arviz(self._record.draws, self._variables())
+    def _by_row(self, is_demanded: bool) -> ByRow | None:
+        if is_demanded:
+            raise ValueError("by_row is for a regression: this fit has no rows.")
+        return None
+
+    def _exported(self, by_row: ByRow | None) -> Any:
+        return to_arviz(self._record.draws, self._variables(), by_row)
 
     def _variables(self) -> dict[str, tuple[slice, str | None, Sequence[Any]]]:
         """For ArviZ: each variable's values in a draw, and its dimension's name and labels."""

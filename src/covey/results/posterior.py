@@ -10,7 +10,7 @@ import pandas as pd
 
 from covey.formula.table import Columns
 from covey.linalg.design_matrix import Positions
-from covey.linalg.repeats import repeats_in
+from covey.linalg.repeats import Repeats, repeats_in
 from covey.results.pooling import across_tables
 from covey.runtime.workers import Workers, slices
 from covey.storage.record import Record
@@ -70,6 +70,10 @@ class Posterior:
     def is_of_design(self) -> bool:
         return all(term.is_of_design for term in self.terms)
 
+    @property
+    def is_by_group(self) -> bool:
+        return any(term.is_by_group for term in self.terms)
+
     def by_row(
         self,
         rows: Rows,
@@ -79,19 +83,26 @@ class Posterior:
         workers: Workers,
     ) -> np.ndarray:
         """A row of results for each of `rows`. Those alike in design and `keys` are done once."""
-        count, repeats = len(rows.columns), rows.repeats
-        if not self.is_of_design or (self.parts and rows.is_fitted):
-            repeats = None
-        keys = [*keys, *(key for term in self.terms for key in term.keys(rows))] if repeats else ()
-        if repeats and (others := [key for key in (rows.offset, *keys) if key is not None]):
-            repeats = repeats_in([repeats.places, *others], count)
-        count, found = len(repeats.chosen) if repeats else count, []
+        repeats = self.repeats(rows, keys)
+        count, found = len(repeats.chosen if repeats else rows.columns), []
         blocks = self.blocks(count, len(self.usual_draws))
         pieces: Sequence[Positions] = [repeats.chosen[b] for b in blocks] if repeats else blocks
         for block, values in zip(blocks, workers.map(summarise, pieces), strict=True):
             found.append(values)
             workers.progress.update(stage, block.stop / count)
         return np.concatenate(found)[repeats.places if repeats else slice(None)]
+
+    def repeats(self, rows: Rows, keys: Sequence[np.ndarray | None] = ()) -> Repeats | None:
+        """Of rows that have one linear predictor, and are alike in `keys`."""
+        if not (rows.repeats and self.is_of_design) or (self.parts and rows.is_fitted):
+            return None
+        keys = [rows.offset, *keys, *(key for term in self.terms for key in term.keys(rows))]
+        others = [key for key in keys if key is not None]
+        return (
+            repeats_in([rows.repeats.places, *others], len(rows.columns))
+            if others
+            else rows.repeats
+        )
 
     def blocks(self, rows: int, draws: int) -> list[slice]:
         values = max(term.values_per_block for term in self.terms)
@@ -105,10 +116,22 @@ class Posterior:
     def predictor(
         self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None = None
     ) -> ByBlock:
+        return self._sum(rows, chosen, lambda term, at, own: term.effect(at, own, rng))
+
+    def expected(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator) -> ByBlock:
+        """The predictor of the expected outcome, drawn jointly over the rows."""
+        return self._sum(rows, chosen, lambda term, at, own: term.expected(at, own, rng))
+
+    def _sum(
+        self, rows: Rows, chosen: np.ndarray, effect: Callable[..., ByBlock | None]
+    ) -> ByBlock:
         def of_table(number: int, own: np.ndarray) -> ByBlock:
             table = self.tables[number]
             at = table.fitted_rows if rows.is_fitted else rows
-            effects = [term.effect(at, own, rng) for term in table.terms if len(at.columns)]
-            return lambda block: functools.reduce(operator.add, (f(block) for f in effects if f))
+            return summed([effect(term, at, own) for term in table.terms if len(at.columns)])
 
         return across_tables(self.record, chosen, of_table)
+
+
+def summed(effects: Sequence[ByBlock | None]) -> ByBlock:
+    return lambda block: functools.reduce(operator.add, (f(block) for f in effects if f))

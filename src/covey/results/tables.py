@@ -60,6 +60,26 @@ def ratio_values(logs: np.ndarray, level: float, tables: np.ndarray | None) -> n
     return values
 
 
+def share_values(shares: np.ndarray, level: float, tables: np.ndarray | None) -> np.ndarray:
+    """Limits that are widened for imputation must stay between 0 and 1."""
+    if tables is None:
+        return interval_values(shares, level)
+    logits = special.logit(shares.clip(1e-300, 1 - 1e-16))
+    return interval_values(logits, level, tables, special.expit)
+
+
+def positive_share(draws: np.ndarray, tables: np.ndarray | None) -> np.ndarray:
+    """For imputed data it is widened as the limits are, so that the two agree."""
+    share = np.where(np.isnan(draws).any(axis=0), np.nan, (draws > 0).mean(axis=0))
+    if tables is None:
+        return share
+    within, between, count = _by_table(draws, tables)
+    spread, between = within.var(axis=0, ddof=1), (1 + 1 / count) * between
+    score = special.ndtri(share) * draws.std(axis=0) / np.sqrt(spread + between)
+    widened = special.stdtr((count - 1) * np.square(1 + spread / between), score)
+    return np.where(np.isnan(widened), share, widened)
+
+
 def error_of_mean(draws: np.ndarray, tables: np.ndarray | None) -> np.ndarray:
     """The Monte Carlo error, from (iterations, chains, quantities)."""
     flat, between, count = draws.reshape(-1, draws.shape[2]), np.zeros(1), 1

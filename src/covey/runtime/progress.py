@@ -1,6 +1,8 @@
 """A progress bar that stays out of sight during short runs."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -13,10 +15,22 @@ class Progress:
         self._shown, self._verbose = shown, verbose
         self._started = time.monotonic()
         self._bar: Any = None
-        self._stopped = False
+        self._stopped = self._is_held = False
         self._stage, self._fraction, self._note = "Setting up", 0.0, ""
 
+    @contextlib.contextmanager
+    def held(self, stage: str, fraction: float) -> Iterator[None]:
+        """For one of many runs, whose own stages would only flicker."""
+        self.update(stage, fraction)
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+
     def update(self, stage: str, fraction: float, note: str = "") -> None:
+        if self._is_held:
+            return self.refresh()
         if stage != self._stage:
             self.close()
         self._stage, self._fraction, self._note = stage, min(fraction, 1.0), note

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# Purposes of what is asked of a fit. Those of samplers and simulations are small, or rows' numbers.
+EXPECTED, REFIT, FOLDS, PLOT = range(2**31, 2**31 + 4)
+
 
 def generator(seed: int, *purpose: int) -> np.random.Generator:
     """Each `purpose`, such as a chain's number, gets a stream independent of the others."""

@@ -12,7 +12,7 @@ from covey.formula.table import Columns
 from covey.linalg.design_matrix import DesignMatrix, Positions
 from covey.linalg.repeats import Repeats
 
-# For a slice of rows, something's draws: (draws, rows).
+# For a block of rows, something's draws: (draws, rows).
 ByBlock = Callable[[Any], np.ndarray]
 
 
@@ -41,7 +41,7 @@ class Term(abc.ABC):
     # The columns that new rows must have.
     columns: Sequence[str] = ()
     # Whether a row's effect follows from its design, offset and `keys` alone. Its blocks then share
-    # no stream of random numbers, and may be arrays of rows as well as slices.
+    # no stream of random numbers.
     is_of_design = False
     # Whether new rows must say which groups they are in.
     is_by_group = False
@@ -59,4 +59,11 @@ class Term(abc.ABC):
     def effect(
         self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None
     ) -> ByBlock | None:
-        """For the `chosen` draws; None for no effect. With `rng`, rows are simulated jointly."""
+        """For the `chosen` draws; None for no effect. With `rng`, rows are simulated jointly.
+
+        Without it, a block may be an array of rows as well as a slice.
+        """
+
+    def expected(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator) -> ByBlock | None:
+        """Drawn jointly, so that contrasts of rows are right, but with no noise of a row's own."""
+        return self.effect(rows, chosen, None)

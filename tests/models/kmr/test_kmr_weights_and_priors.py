@@ -65,7 +65,9 @@ def compared(level="normal", slope="normal", weighting=None, nugget=False, y="y"
 def test_weights_are_powers_of_the_likelihood(weighting, nugget, rank):
     fit, error, truth = compared(weighting=weighting, nugget=nugget, rank=rank)
     assert error < 4
-    np.testing.assert_allclose(fit._loo.pointwise.elpd, truth.loo(), atol=0.12 if rank else 0.08)
+    np.testing.assert_allclose(
+        fit.loo(refit=0).pointwise.elpd, truth.loo(), atol=0.12 if rank else 0.08
+    )
 
 
 @pytest.mark.parametrize("weighting", ["weights", "survey_weights"])
@@ -77,7 +79,7 @@ def test_loo_with_every_rows_h_integrated_out(weighting, nugget, monkeypatch):
     right = loo.pointwise
     monkeypatch.setattr(loo, "pointwise", all_doubtful)
     fit, _, truth = compared(weighting=weighting, nugget=nugget)
-    np.testing.assert_allclose(fit._loo.pointwise.elpd, truth.loo(), atol=0.12)
+    np.testing.assert_allclose(fit.loo(refit=0).pointwise.elpd, truth.loo(), atol=0.12)
 
 
 @pytest.mark.parametrize("rank", [None, 12])
@@ -92,7 +94,7 @@ def test_frequencies_give_the_fit_of_the_repeated_rows(rank):
     assert vars(short._record.state.prior) == pytest.approx(vars(long._record.state.prior))
     one, other = short.summary(), long.summary()
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
-    assert short._loo.elpd == pytest.approx(long._loo.elpd, abs=0.5)
+    assert short.loo(refit=0).elpd == pytest.approx(long.loo(refit=0).elpd, abs=0.5)
     centred = [fit._h_table(0.9, centred=True)["mean"] for fit in (short, long)]
     np.testing.assert_allclose(centred[0][repeated.index], centred[1], atol=0.03)
 

@@ -34,7 +34,7 @@ def test_frequencies_give_the_fit_of_the_repeated_rows(family):
         np.testing.assert_allclose(values, getattr(long._record.state.units, name))
     one, other = short.summary(), long.summary()
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
-    assert short._loo.elpd == pytest.approx(long._loo.elpd, abs=0.6)
+    assert short.loo(refit=0).elpd == pytest.approx(long.loo(refit=0).elpd, abs=0.6)
     for level in (0, 0.1, 0.3, 0.5, 0.75, 1):
         doses = (fit._contrasts("link", 0.9).quantile("", level) for fit in (short, long))
         np.testing.assert_allclose(*doses)

@@ -96,7 +96,7 @@ def test_weights_are_powers_of_the_likelihood(kind, weighting, options):
     fit, error, truth = compared(kind, sigma=None, weighting=weighting, **options)
     assert error < 4
     tolerance = 0.25 if "rank" in options else 0.08
-    np.testing.assert_allclose(fit._loo.pointwise.elpd, truth.loo(), atol=tolerance)
+    np.testing.assert_allclose(fit.loo(refit=0).pointwise.elpd, truth.loo(), atol=tolerance)
 
 
 @pytest.mark.parametrize(

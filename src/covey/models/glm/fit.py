@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from covey import pipeline
+from covey.models.glm.criticism import GlmCriticism
 from covey.models.glm.sampler import GlmState, extended
 from covey.results.regression import RegressionFit
 from covey.results.report import Code
@@ -23,7 +24,7 @@ class GlmFit(RegressionFit[GlmState]):
     ['iter', 'particle', 'Intercept', 'age', 'z1']
     """
 
-    _MODEL = "glm"
+    _MODEL, _CRITICISM = "glm", GlmCriticism()
     _STATE: ClassVar[type] = GlmState
     _extended: Callable[..., Record] = staticmethod(extended)
 

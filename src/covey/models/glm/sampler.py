@@ -122,6 +122,18 @@ def extended(
     return run_on(record, table.number, target, start, settings, workers)
 
 
+def refitted(
+    table: Regression,
+    record: Record[GlmState],
+    ess: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record[GlmState]:
+    state, settings = replace(record.state, asked_move="auto", backend="auto"), Settings(ess)
+    target, start, _ = _planned(table, glm_of(table, state, workers), state, settings, rng, workers)
+    return recorded(sample(target, start, settings, rng, workers), record.names, record.seed, state)
+
+
 def check_finite(draws: np.ndarray, names: list[str]) -> None:
     if not (are_finite := np.isfinite(draws.sum(axis=(0, 1)))).all():
         name = names[are_finite.argmin()]
@@ -140,7 +152,7 @@ def _planned(
     """The target, its start, and the name of the back end."""
     move = asked.asked_move
     if table.prior_only:
-        target, count = PriorAlone(model), settings.particles(model.dimension, move)
+        target, count = PriorAlone.of(model), settings.particles(model.dimension, move)
         return target, Start(Direct(target.draw), np.zeros((count, model.dimension))), "cpu"
     if model.outcome.family.is_linear and model.prior.shaped:
         model = model.compact()

@@ -39,6 +39,9 @@ class KernelEffect(Term):
         check_finite(points, rows.columns, self._state.z_names)
         return self.at(points, chosen, rng)
 
+    def expected(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator) -> ByBlock:
+        return self.effect(rows, chosen, rng if self._state.knots is None else None)
+
     def squares(self) -> np.ndarray:
         """The squared distances between all rows, which are too many to keep."""
         return Locations(self._state.points).squares
@@ -52,7 +55,7 @@ class KernelEffect(Term):
     def fitted(self, chosen: np.ndarray) -> ByBlock:
         points, knots, nodes = self._state.points, self._state.knots, []
         if knots is None:
-            return lambda block: self.values[chosen, block]
+            return lambda block: self.values[:, block][chosen]
         for rate, members in self.nodes(chosen):
             covariance = KnotCovariance(knots, rate)
             nodes.append((members, covariance, covariance.weights(self.values[chosen[members]])))
@@ -116,6 +119,6 @@ class KernelEffect(Term):
             return through_knots
         if rng is None:
             return exact
-        check_dense_size(len(points), "Simulate the new rows in parts.")
+        check_dense_size(len(points), "Pass fewer rows at a time as newdata.")
         joint = exact(slice(None))
         return lambda block: joint[:, block]

@@ -11,17 +11,18 @@ import pandas as pd
 from covey import pipeline
 from covey.gp.rank import describe_rank
 from covey.models.kmr import coordinates
+from covey.models.kmr.criticism import KmrCriticism
 from covey.models.kmr.effect import KernelEffect
-from covey.models.kmr.loo import kmr_pointwise
 from covey.models.kmr.model import KmrState
 from covey.models.kmr.plots import plot_h
 from covey.models.kmr.sampler import extended
 from covey.results.pooling import across_tables, tables_of
 from covey.results.posterior import Posterior
-from covey.results.prediction import check_h_size, predict, rows_of, simulate
+from covey.results.prediction import check_h_size
 from covey.results.regression import RegressionFit
+from covey.results.rows import rows_of
 from covey.results.tables import interval_table, interval_values, tail_levels
-from covey.runtime.workers import Workers, slices, working
+from covey.runtime.workers import slices, working
 from covey.storage.record import Record
 from covey.terms.group import GroupIntercepts
 from covey.terms.regression import Regression
@@ -33,15 +34,22 @@ class KmrFit(RegressionFit[KmrState]):
 
     Print it for a report. See :doc:`/docs/kmr`.
 
+    Predictions have the uncertainty of h, and a nugget of zero; each simulated row draws a new
+    nugget. With `newdata`, pass the new rows' `Z` too, unless the fit's was given by column names.
+    A co-clustering row has probabilities against every unit of the fitted Z.
+
     Examples
     --------
     >>> schools = covey.datasets.schools(30)
     >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
     >>> fit.h.shape == (len(fit.draws), 30)
     True
+    >>> between = (schools.Z[0] + schools.Z[1]) / 2
+    >>> fit.predict({"poverty": [0.5]}, Z=[between]).shape
+    (1, 4)
     """
 
-    _MODEL, _STATE, _CHAIN = "kmr", KmrState, "chain"
+    _MODEL, _STATE, _CHAIN, _CRITICISM = "kmr", KmrState, "chain", KmrCriticism()
 
     @property
     def rank(self) -> int | None:
@@ -85,72 +93,6 @@ class KmrFit(RegressionFit[KmrState]):
         """
         return self._h_table(level, centred=False)
 
-    def predict(
-        self, newdata: Any = None, scale: str = "response", *, Z: Any = None, level: float = 0.95
-    ) -> pd.DataFrame:
-        """Each row's probability of a success, with the uncertainty of h and a nugget of zero.
-
-        Parameters
-        ----------
-        newdata
-            A frame or a dict of the predictors' columns. By default, the fitted rows.
-        scale
-            "response", or "link" for the linear predictor.
-        Z
-            The new rows' Z, unless the fit's was given by column names. A co-clustering row has
-            probabilities against every unit of the fitted Z.
-        level
-            The share of the posterior between `lower` and `upper`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            `mean`, `sd`, `lower` and `upper`, on the rows' index.
-
-        Examples
-        --------
-        >>> schools = covey.datasets.schools(30)
-        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
-        >>> between = (schools.Z[0] + schools.Z[1]) / 2
-        >>> fit.predict({"poverty": [0.5]}, Z=[between]).shape
-        (1, 4)
-        """
-        return predict(self._posterior, self._rows_at(newdata, Z), scale, level, self._runtime)
-
-    def posterior_predict(
-        self,
-        newdata: Any = None,
-        *,
-        Z: Any = None,
-        draws: int | None = None,
-        seed: int | None = None,
-    ) -> np.ndarray:
-        """Simulate successes from the posterior. Each row draws a new nugget, if the fit has one.
-
-        Parameters
-        ----------
-        newdata, Z
-            As for `predict`, with the columns that give the trials of a ``cbind`` response.
-        draws
-            How many sets of outcomes. By default, one for each posterior draw.
-        seed
-            Makes the simulation repeatable.
-
-        Returns
-        -------
-        numpy.ndarray
-            (draws, rows).
-
-        Examples
-        --------
-        >>> schools = covey.datasets.schools(30)
-        >>> fit = covey.kmr("cbind(obese, healthy) ~ poverty", schools.data, schools.Z, seed=1)
-        >>> fit.posterior_predict(draws=100, seed=1).shape
-        (100, 30)
-        """
-        rows = self._rows_at(newdata, Z, with_trials=True)
-        return simulate(self._posterior, rows, draws, seed, self._runtime)
-
     def extend(
         self, ess: int | None = None, *, threads: int | None = None, progress: bool | None = None
     ) -> "KmrFit":
@@ -186,9 +128,6 @@ class KmrFit(RegressionFit[KmrState]):
             terms.append(GroupIntercepts(record.of("sigma2_nugget")))
         return terms
 
-    def _pointwise(self, table: Posterior, workers: Workers) -> np.ndarray:
-        return kmr_pointwise(table, workers)
-
     @property
     def _h_blocks(self) -> list[slice]:
         return slices(self.n_rows, max(1, Term.values_per_block // len(self._record.flat)))
@@ -211,6 +150,12 @@ class KmrFit(RegressionFit[KmrState]):
                 lambda b: interval_values(h(b) - centre, level, tables), self._h_blocks
             )
             return interval_table(np.concatenate(list(found)), self._index)
+
+    def _at(
+        self, newdata: Any, with_trials: bool, /, Z: Any = None, **options: Any
+    ) -> tuple[Posterior, Rows]:
+        self._refuse(options)
+        return self._posterior, self._rows_at(newdata, Z, with_trials)
 
     def _rows_at(self, newdata: Any, z: Any, with_trials: bool = False) -> Rows:
         named, names = self._specification.extra_columns, self._record.state.z_names

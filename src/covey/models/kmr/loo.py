@@ -1,7 +1,5 @@
 """Leave-one-out for rows that pin down their own h, with that integrated out."""
 
-import functools
-
 import numpy as np
 
 from covey.families.averaging import log_average
@@ -9,11 +7,10 @@ from covey.families.base import Outcome, log_choose
 from covey.gp.cavity import cavities
 from covey.gp.dense import correlations
 from covey.models.kmr.effect import KernelEffect
-from covey.results.loo import pointwise
 from covey.results.pareto import smoothed
 from covey.results.posterior import Posterior
 from covey.results.powered import left_out
-from covey.runtime.workers import Workers, slices
+from covey.runtime.workers import slices
 
 # Rows with a Pareto k or a p_loo above these get their own h integrated out. The second is for a k
 # that is low only because the largest weights were never drawn.
@@ -22,17 +19,22 @@ _DOUBTFUL_K, _DOUBTFUL_P = 0.5, 0.25
 _FLATTERY = 0.1
 
 
-def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
-    """Each row's elpd, p_loo and Pareto k, with any nugget integrated out."""
-    outcome, chosen, (_, h, *nugget) = table.model.outcome, table.usual_draws, table.terms
+def nugget_sds_of(table: Posterior) -> np.ndarray | None:
+    """With a row for each draw."""
+    has_nugget = table.record.state.prior.nugget_sd_mean
+    return np.sqrt(table.record.of("sigma2_nugget"))[:, None] if has_nugget else None
+
+
+def improve(table: Posterior, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mends each row's elpd, p_loo and Pareto k. Returns those mended, and their log densities."""
+    outcome, chosen, h = table.model.outcome, table.usual_draws, table.terms[1]
     assert isinstance(h, KernelEffect)
-    nugget_sds = np.sqrt(table.record.of("sigma2_nugget") if nugget else 0.0 * chosen)[:, None]
+    nugget = (given := nugget_sds_of(table)) is not None
+    nugget_sds = np.zeros((len(chosen), 1)) if given is None else given
     family, under_normal = outcome.family, outcome.family.augmentation.log_density
-    with_nugget = functools.partial(under_normal, sds=nugget_sds) if nugget else None
-    values = pointwise(table, workers, with_nugget)
     doubtful = np.flatnonzero(~(values[:, 2] <= _DOUBTFUL_K) | (values[:, 1] > _DOUBTFUL_P))
     if table.record.state.knots is not None or not len(doubtful):
-        return values
+        return doubtful[:0], np.zeros((len(chosen), 0))
     eta, squares = table.predictor(table.fitted_rows, chosen)(slice(0, len(values))), h.squares()
     logs, parts = np.empty((2, len(eta), len(doubtful)))
     own, is_survey = outcome[doubtful], table.model.is_survey
@@ -60,7 +62,7 @@ def kmr_pointwise(table: Posterior, workers: Workers) -> np.ndarray:
     is_better = ~(found[:, 2] > values[doubtful, 2])
     is_better |= found[:, 0] < values[doubtful, 0] - _FLATTERY
     values[doubtful[is_better]] = found[is_better]
-    return values
+    return doubtful[is_better], logs[:, is_better]
 
 
 def _powered(

@@ -43,6 +43,13 @@ class KernelPrior:
         of_h = -self.sigma2_h_shape * log_variances - self.sigma2_h_scale * np.exp(-log_variances)
         return of_h - nugget_sds / (self.nugget_sd_mean or 1)
 
+    def draw(self, least_phi: float, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """sigma2_h, phi and any sigma2_nugget."""
+        variances = self.sigma2_h_scale / rng.standard_gamma(self.sigma2_h_shape, count)
+        phis = rng.uniform(least_phi, self.phi_upper, count)
+        nuggets = [rng.exponential(mean, count) ** 2 for mean in [self.nugget_sd_mean] if mean]
+        return [variances, phis, *nuggets]
+
 
 @dataclass(frozen=True)
 class KmrState:

@@ -59,10 +59,8 @@ class KmrPrior:
         return (self._edges[cells] + self._edges[cells + 1]) / 2
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        prior, at = self._model.prior, self._model.locations
-        variances = prior.sigma2_h_scale / rng.standard_gamma(prior.sigma2_h_shape, count)
-        phis = rng.uniform(self._edges[0], self._edges[-1], count)
-        nuggets = [rng.exponential(mean, count) ** 2 for mean in [prior.nugget_sd_mean] if mean]
+        at = self._model.locations
+        variances, phis, *nuggets = self._model.prior.draw(self._edges[0], count, rng)
         h, nodes = np.empty((count, self.dimension - self._first_h)), self.node_phis(phis)
         for phi in np.unique(nodes):
             if at.knots is None:

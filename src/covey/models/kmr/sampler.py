@@ -21,6 +21,7 @@ from covey.pipeline import Sampler, extension_settings, recorded, run_on
 from covey.runtime.seeds import part_generator
 from covey.runtime.workers import Workers
 from covey.sampling.run import sample
+from covey.sampling.settings import Settings
 from covey.storage.record import Record
 from covey.terms.regression import Regression
 
@@ -116,7 +117,7 @@ def extended(
 ) -> Record[KmrState]:
     """The decompositions are too large to keep, so they are made again."""
     state, settings = record.state, extension_settings(record, ess)
-    model = Kmr.of(table, Locations(state.points, state.knots, table.outcome.weights), state.prior)
+    model = _model_of(table, state)
     target: KmrPosterior | prior_only.KmrPrior
     if table.prior_only:
         target = prior_only.KmrPrior(model, table.prior)
@@ -132,6 +133,24 @@ def extended(
     longer = run_on(record, table.number, target, start, settings, workers)
     added = target.node_phis(longer.of("phi")[len(record.flat) :])
     return replace(longer, state=replace(state, node_phis=np.append(state.node_phis, added)))
+
+
+def refitted(
+    table: Regression,
+    record: Record[KmrState],
+    ess: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record[KmrState]:
+    model = with_fitted_stand_ins(_model_of(table, record.state))
+    target = KmrPosterior(model, build_grid(model, ess, workers))
+    run = sample(target, warm_start(target, rng, workers), Settings(ess, k=4), rng, workers)
+    found = recorded(run, record.names, record.seed, record.state)
+    return replace(found, state=replace(record.state, node_phis=target.node_phis(found.of("phi"))))
+
+
+def _model_of(table: Regression, state: KmrState) -> Kmr:
+    return Kmr.of(table, Locations(state.points, state.knots, table.outcome.weights), state.prior)
 
 
 def _leaning(phi: np.ndarray, prior: KernelPrior) -> list[str]:

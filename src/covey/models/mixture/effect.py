@@ -7,6 +7,7 @@ import numpy as np
 from covey.gp.dense import check_dense_size
 from covey.models.mixture.inputs import exposure_matrix
 from covey.models.mixture.surface import Surface
+from covey.results.posterior import Posterior
 from covey.runtime.workers import Runtime, working
 from covey.terms.term import ByBlock, Rows, Term
 
@@ -33,7 +34,14 @@ class MixtureEffect(Term):
         if rng is None:
             return marginal
         if self.surface.is_dense:
-            check_dense_size(len(profiles), "Simulate the new rows in parts.")
+            check_dense_size(len(profiles), "Pass fewer rows at a time as newdata.")
         with self._runtime.working() as workers:
             values = sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))
         return lambda block: values[:, block]
+
+    def expected(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator) -> ByBlock:
+        return self.effect(rows, chosen, None if len(self.surface.knots) else rng)
+
+
+def surface_of(table: Posterior) -> Surface:
+    return next(term.surface for term in table.terms if isinstance(term, MixtureEffect))

@@ -11,16 +11,16 @@ import scipy
 from covey import pipeline
 from covey.errors import NotEstimableWarning, check_count, listed, warn
 from covey.gp.rank import describe_rank
-from covey.models.mixture import contrasts, loo, overdispersion, plots
+from covey.models.mixture import contrasts, overdispersion, plots
 from covey.models.mixture.contrasts import MOST_PROFILES, Contrasts, moved, quantile_list
-from covey.models.mixture.effect import MixtureEffect
+from covey.models.mixture.criticism import MixtureCriticism
+from covey.models.mixture.effect import MixtureEffect, surface_of
 from covey.models.mixture.inputs import Mixture, exposure_matrix, model_of, variances_of
 from covey.models.mixture.prior_only import PriorSurface
 from covey.models.mixture.priors import describe
 from covey.models.mixture.sampler import MixtureState, extended
 from covey.models.mixture.surface import Surface
 from covey.results.pooling import by_table, tables_of
-from covey.results.posterior import Posterior
 from covey.results.prediction import check_h_size
 from covey.results.regression import RegressionFit
 from covey.results.tables import INTERVAL_COLUMNS, error_of_mean
@@ -51,7 +51,7 @@ class MixtureFit(RegressionFit[MixtureState]):
     True
     """
 
-    _MODEL, _STATE, _CHAIN = "mixture", MixtureState, "chain"
+    _MODEL, _STATE, _CHAIN, _CRITICISM = "mixture", MixtureState, "chain", MixtureCriticism()
 
     @property
     def rank(self) -> int | None:
@@ -507,17 +507,9 @@ class MixtureFit(RegressionFit[MixtureState]):
             points = (
                 np.split(self._exposures, self.n_imputations)[number] if is_fitted else profiles
             )
-            surface = _surface(self._posterior.tables[number])
+            surface = surface_of(self._posterior.tables[number])
             values[members] = surface.sample(points, own, workers, fitted=is_fitted)
         return values
-
-    def _pointwise(self, table: Posterior, workers: Workers) -> np.ndarray:
-        if self.rank and not self._mixture.id:
-            return super()._pointwise(table, workers)
-        chosen = table.usual_draws
-        efficiency = min(1.0, table.efficiency * len(table.record.flat) / len(chosen))
-        outcome, is_survey = table.model.outcome, table.model.is_survey
-        return loo.pointwise(_surface(table), outcome, is_survey, chosen, efficiency, workers)
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         unit, partial = self.family.link_function.unit, functools.partial
@@ -546,13 +538,19 @@ class MixtureFit(RegressionFit[MixtureState]):
         return others | {"r": (slice(last - len(exposures), last), "exposure", exposures)}
 
     def _printed_table(self) -> pd.DataFrame:
-        return self.summary().assign(pip=self.pips()["pip"].rename(lambda name: f"r[{name}]"))
+        return (
+            super()
+            ._printed_table()
+            .assign(pip=self.pips()["pip"].rename(lambda name: f"r[{name}]"))
+        )
 
     def _remarks(self) -> list[str]:
         remarks, given, mixture = super()._remarks(), self._specification, self._mixture
         last, design = len(self._record.names), self._model.design
         has_repeats = self.family.is_linear and design.units > design.rows
-        if given.prior_only or not (has_repeats or (self._outcome.has_counts and not mixture.id)):
+        if given.prior_only or not (
+            has_repeats or (self._tables[0].outcome.has_counts and not mixture.id)
+        ):
             return remarks
         rates = self._record.flat[:, last - len(mixture.exposures) : last]
         if overdispersion.is_like_noise(self._exposures, design.weights, rates, self.n_rows):
@@ -580,7 +578,3 @@ class MixtureFit(RegressionFit[MixtureState]):
         facts += [("", line) for line in describe(mixture.mixture_prior)]
         family = f"{self.family.name} family, {self.family.link} link"
         return f"Kernel machine for a mixture: {family}", facts
-
-
-def _surface(table: Posterior) -> Surface:
-    return next(term.surface for term in table.terms if isinstance(term, MixtureEffect))

@@ -5,6 +5,7 @@ in the posterior, which is its predictive density unless a survey's weight is it
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -36,28 +37,86 @@ def pointwise(
     workers: Workers,
 ) -> np.ndarray:
     """Each row's elpd, p_loo and Pareto k, for an exact model or a low-rank one with clusters."""
-    model, units, rows = surface.model, surface.model.units, len(outcome.y)
-    outcome, values = outcome[model.order], np.empty((rows, 3))
+    values = np.empty((len(outcome.y), 3))
+    for rows, parts, logs in densities(surface, outcome, is_survey, chosen, workers):
+        values[rows] = (
+            left_out(parts, logs, efficiency) if is_survey else smoothed(logs, efficiency)
+        )
+    return values
 
-    def estimated(parts: np.ndarray, logs: np.ndarray) -> np.ndarray:
-        return left_out(parts, logs, efficiency) if is_survey else smoothed(logs, efficiency)
 
-    if not len(surface.knots):
-        of_draw = functools.partial(_dense, surface, outcome, is_survey)
-        parts, logs = zip(*workers.map(of_draw, chosen.tolist()), strict=True)
-        values[model.order] = estimated(np.array(parts), np.array(logs))
-        return values
+def densities(
+    surface: Surface,
+    outcome: Outcome,
+    is_survey: bool,
+    chosen: np.ndarray,
+    workers: Workers,
+    is_further: bool = False,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each block: its rows, and the logs of their parts and of their densities, by draw.
+
+    With `is_further`, both are the density of one more unit of each row.
+    """
+    model = surface.model
+    outcome = outcome[model.order]
+    if len(surface.knots):
+        for block, eta, sigma2, variances in cluster_blocks(surface, chosen, workers):
+            given = eta, sigma2, variances, model.clusters[block]
+            if is_further:
+                yield model.order[block], (logs := _further(outcome[block], *given)), logs
+            else:
+                yield model.order[block], *_clustered(outcome[block], is_survey, *given)
+        return
+    if is_further:
+        outcome = replace(outcome, weights=outcome.weighted(np.ones(len(outcome.y))) + 1)
+    of_draw = functools.partial(_dense, surface, outcome, is_survey and not is_further)
+    found = np.empty((2, len(chosen), len(outcome.y)))
+    for at, pair in enumerate(workers.map(of_draw, chosen.tolist())):
+        found[:, at] = pair
+        workers.progress.update("Leaving rows out", (at + 1) / len(chosen))
+    yield model.order, found[0], found[1]
+
+
+def cluster_blocks(
+    surface: Surface, chosen: np.ndarray, workers: Workers
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+    """Whole clusters in the model's order: eta given h; and by draw, sigma2 and their variance."""
+    model, units, rows = surface.model, surface.model.units, len(surface.model.order)
     b, sigma2, theta, _ = map(np.array, zip(*map(surface.parts, chosen), strict=True))
     sigma2, clusters = sigma2[:, None] * units.outcome**2, len(model.starts) - 1
-    variances = sigma2 * theta[:, -1:]
+    h_at, points = (
+        functools.partial(surface.sample, chosen=chosen, fitted=True),
+        model.points * units.exposures,
+    )
+    # An exact h is drawn for all the rows together.
+    whole = h_at(points, workers=workers) if surface.is_dense else None
     for part in slices(clusters, max(1, _ROWS_PER_BLOCK * clusters // rows)):
         block = slice(model.starts[part.start], model.starts[part.stop])
-        eta = surface.sample(model.points[block] * units.exposures, chosen, Workers(), fitted=True)
-        eta += (model.shift[block] + b @ model.design[block].T) * units.outcome
-        found = _clustered(outcome[block], is_survey, eta, sigma2, variances, model.clusters[block])
-        values[model.order[block]] = estimated(*found)
-        workers.progress.update("Leaving rows out", block.stop / rows)
-    return values
+        h = h_at(points[block], workers=Workers()) if whole is None else whole[:, block]
+        eta = h + (model.shift[block] + b @ model.design[block].T) * units.outcome
+        yield block, eta, sigma2, sigma2 * theta[:, -1:]
+        workers.progress.update("Integrating the intercepts out", block.stop / rows)
+
+
+def log_evidence(
+    outcome: Outcome,
+    eta: np.ndarray,
+    sigma2: np.ndarray,
+    variances: np.ndarray,
+    clusters: np.ndarray,
+) -> np.ndarray:
+    """Of all these whole clusters given h, by draw, up to a constant."""
+    weights = outcome.weighted(ones := np.ones(len(clusters)))
+    shares = 1 / _sums(ones, clusters)
+    if not outcome.family.is_linear:
+        terms = _at_nodes(outcome, eta, variances, clusters)[0]
+        return (special.logsumexp(terms, axis=0) - np.log(variances) / 2) @ shares
+    gaps, ratios = outcome.y - eta, variances / sigma2
+    growth = 1 + ratios * _sums(weights, clusters)
+    explained = ratios * _sums(weights * gaps, clusters) ** 2 / (growth * sigma2)
+    return -0.5 * (
+        (np.log(sigma2) + gaps**2 / sigma2) @ weights + (np.log(growth) - explained) @ shares
+    )
 
 
 def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> Pair:
@@ -74,7 +133,7 @@ def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> 
     # Of each row's linear predictor, with all its units left out.
     variances, latents = np.maximum(1 / precisions - 1, 1e-12) / roots**2, model.latents
     means = model.shift + (factor.responses.scaled - left) / roots
-    if is_survey and len(faint := np.flatnonzero(factor.responses.roots < _FAINT)):
+    if len(faint := np.flatnonzero(factor.responses.roots < _FAINT)):
         means[faint], variances[faint] = _at_faint_rows(model, factor, b, faint)
 
     def powered(powers: np.ndarray) -> np.ndarray:
@@ -133,17 +192,62 @@ def _clustered(
     # The cluster's evidence with none of what is leaving, and for a survey with one unit of it.
     evidence = [special.logsumexp(rest + units * own, axis=0) for units in range(1 + is_survey)]
     pending = np.flatnonzero(np.maximum(leaving, 1) * shares > _MOST_SHARE)
+    for units, values in enumerate(evidence):
+        for rows, found in _changed_evidence(
+            outcome, eta, variances, clusters, pending, units - leaving
+        ):
+            values[:, rows] = found
+    parts = special.logsumexp(whole, axis=0) - evidence[0]
+    return parts, evidence[1] - evidence[0] if is_survey else parts
+
+
+def _further(
+    outcome: Outcome,
+    eta: np.ndarray,
+    sigma2: np.ndarray,
+    variances: np.ndarray,
+    clusters: np.ndarray,
+) -> np.ndarray:
+    """As `_clustered`, but the density of one more unit of each row."""
+    weights = outcome.weighted(ones := np.ones(len(clusters)))
+    if outcome.family.is_linear:
+        gaps, ratios = outcome.y - eta, 1 / (_sums(weights, clusters) + sigma2 / variances)
+        return _normal_powered(
+            gaps - ratios * _sums(weights * gaps, clusters), sigma2, ratios, ones
+        )
+    whole, own, shares = _at_nodes(outcome, eta, variances, clusters)
+    evidence = special.logsumexp(whole, axis=0)
+    logs, is_new = (
+        special.logsumexp(whole + own, axis=0) - evidence,
+        _sums(weights, clusters) < _FAINT,
+    )
+    if is_new.any():
+        logs[:, is_new] = outcome.family.augmentation.log_density(
+            outcome[is_new], eta[:, is_new], variances**0.5
+        )
+    pending = np.flatnonzero((shares > _MOST_SHARE) & ~is_new)
+    for rows, values in _changed_evidence(outcome, eta, variances, clusters, pending, ones):
+        logs[:, rows] = values - evidence[:, rows]
+    return logs
+
+
+def _changed_evidence(
+    outcome: Outcome,
+    eta: np.ndarray,
+    variances: np.ndarray,
+    clusters: np.ndarray,
+    pending: np.ndarray,
+    changes: np.ndarray,
+) -> Iterator[Pair]:
+    """Rows in turn, and each one's cluster's log evidence once its own weight alone has changed."""
     while len(pending):
         rows = pending[np.unique(clusters[pending], return_index=True)[1]]
         members, pending = np.isin(clusters, clusters[rows]), np.setdiff1d(pending, rows)
-        for units, values in enumerate(evidence):
-            left = weights.copy()
-            left[rows] += units - leaving[rows]
-            changed = replace(outcome, weights=left)[members]
-            terms = _at_nodes(changed, eta[:, members], variances, clusters[members])[0]
-            values[:, rows] = special.logsumexp(terms[..., members.cumsum()[rows] - 1], axis=0)
-    parts = special.logsumexp(whole, axis=0) - evidence[0]
-    return parts, evidence[1] - evidence[0] if is_survey else parts
+        weights = outcome.weighted(np.ones(len(clusters)))
+        weights[rows] += changes[rows]
+        changed = replace(outcome, weights=weights)[members]
+        terms = _at_nodes(changed, eta[:, members], variances, clusters[members])[0]
+        yield rows, special.logsumexp(terms[..., members.cumsum()[rows] - 1], axis=0)
 
 
 def _at_nodes(

@@ -151,6 +151,30 @@ def slab_quantiles(table: PriorTable, level: np.ndarray | float) -> np.ndarray:
     return 1 / (second - level * (second - first))
 
 
+def stated_log_density(table: PriorTable, theta: np.ndarray) -> np.ndarray:
+    """At each row of theta: the derivative of its log prior in a power to which each is raised.
+
+    A slab is taken as one of log r, since a power would leave a uniform as it is. It keeps its
+    total, so that a power changes its shape and not the odds of inclusion.
+    """
+    is_in, (first, second) = theta[:, :-2] > 0, table.slabs.T
+    rates = np.where(is_in, theta[:, :-2], 1)
+    if SLABS[table.slab] == "gamma":
+        logs = first * (np.log(second * rates) - special.digamma(first) + 1) - second * rates
+    else:
+        mean = (special.xlogy(second, second) - special.xlogy(first, first)) / (second - first) - 1
+        logs = np.log(rates) * (1 if SLABS[table.slab] == "unif" else -1) - mean
+    variances, (shapes, falls) = theta[:, -2:], table.gammas.T
+    total = (
+        (logs * is_in).sum(axis=1)
+        + np.log(np.where(variances > 0, variances, 1)) @ (shapes - 1)
+        - variances @ falls
+    )
+    chosen = is_in[:, table.group_of >= 0].sum(axis=1)
+    counts = np.column_stack([chosen, len(table.group_sizes) - chosen])
+    return total + special.digamma(table.inclusion + counts) @ (table.inclusion - 1)
+
+
 def select_at_random(
     table: PriorTable, rates: np.ndarray, share: float, rng: np.random.Generator
 ) -> None:

@@ -30,7 +30,7 @@ from covey.priors.coefficients import NormalPrior
 from covey.priors.scale import stated_prior
 from covey.priors.stated import StatedPriors
 from covey.runtime.workers import Workers
-from covey.sampling.settings import checked_seed
+from covey.sampling.settings import Settings, checked_seed
 from covey.storage.record import Record
 from covey.terms.regression import Regression
 
@@ -151,6 +151,23 @@ def extended(
         )
     run_chains(runs, executor, None, workers)
     return [_record(run, record.names, state.mixture, workers) for run in runs]
+
+
+def refitted(
+    table: Regression,
+    record: Record[MixtureState],
+    ess: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record[MixtureState]:
+    state, seed = record.state, int(rng.integers(2**63))
+    model, settings = (
+        model_of(table, state.mixture, state.units),
+        Settings(ess, record.draws.shape[1]),
+    )
+    runs = [Chains.new(model, settings, state.progress.rank, seed, table.number)]
+    run_chains(runs, None, None, workers)
+    return _record(runs[0], record.names, state.mixture, workers)
 
 
 def _record(run: Chains, names: list[str], mixture: Mixture, workers: Workers) -> Record:

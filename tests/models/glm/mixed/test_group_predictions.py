@@ -21,7 +21,7 @@ from mixed_fits import (
 from scipy import special, stats
 
 import covey
-from covey.results.prediction import rows_of
+from covey.results.rows import rows_of
 from covey.runtime.workers import Runtime
 from covey.terms.effects import Population
 

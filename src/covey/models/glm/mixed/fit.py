@@ -12,22 +12,23 @@ from covey.errors import check_choice
 from covey.formula.design import Design
 from covey.models.glm.fit import GlmFit
 from covey.models.glm.mixed import stored
+from covey.models.glm.mixed.criticism import MixedCriticism
 from covey.models.glm.mixed.plots import caterpillar, in_one_group
 from covey.models.glm.mixed.ranef import Group, groups_of, named, summarised
 from covey.models.glm.mixed.sampler import extended
 from covey.models.glm.mixed.state import MixedState, Outline
 from covey.models.glm.mixed.terms import GROUP_EFFECTS, terms_of
 from covey.results.effect_plot import effect
-from covey.results.export import to_arviz
-from covey.results.loo import Loo
+from covey.results.export import ByRow, to_arviz
 from covey.results.pooling import tables_of
 from covey.results.posterior import Posterior
-from covey.results.prediction import predict, rows_of, simulate
 from covey.results.report import count
+from covey.results.rows import rows_of
 from covey.results.tables import interval_values
 from covey.runtime.workers import Runtime
 from covey.storage.record import Record
 from covey.terms.regression import Regression
+from covey.terms.term import Rows, Term
 
 
 class MixedFit(GlmFit):
@@ -36,15 +37,23 @@ class MixedFit(GlmFit):
     `draws` and `summary` have their sds and correlations, and `ranef` the levels' effects. See
     :doc:`/docs/mixed`.
 
+    Predictions, `effects` and `r2` take `group_effects`. With "fitted", each level has its own
+    effects, and one that the fit did not have is an error. With "new", such a level draws its
+    effects from the population, and its rows share them. With "zero", no level has any, so
+    `newdata` needs no column of groups. Smooths always count.
+
     Examples
     --------
     >>> visits = covey.datasets.visits(30)
     >>> fit = covey.glm_cmcmc("score ~ month + (1 | patient)", visits, seed=1)
     >>> list(fit.summary().index)
     ['Intercept', 'month', 'sigma2', 'sd[Intercept|patient]']
+    >>> rows = {"month": [6, 6], "patient": ["p001", "someone else"]}
+    >>> fit.predict(rows, group_effects="new")["sd"].is_monotonic_increasing
+    True
     """
 
-    _MODEL, _STATE = "mixed", MixedState
+    _MODEL, _STATE, _CRITICISM = "mixed", MixedState, MixedCriticism()
     _record: Record[Any]
     _extended = staticmethod(extended)
 
@@ -120,74 +129,22 @@ class MixedFit(GlmFit):
         values = stored.effects_of(self._sampled)(found.columns.ravel())
         return pd.DataFrame(values, index, found.index, copy=False)
 
-    def predict(
-        self,
-        newdata: Any = None,
-        scale: str = "response",
-        *,
-        level: float = 0.95,
-        group_effects: str = "fitted",
-    ) -> pd.DataFrame:
-        """The expected outcome of each row; for the binomial, the probability of a success.
-
-        Parameters
-        ----------
-        newdata, scale, level
-            As for `GlmFit.predict`.
-        group_effects
-            "fitted": each level has its own effects, and one that the fit did not have is an error.
-            "new": such a level draws its effects from the population, and its rows share them.
-            "zero": no level has any, so `newdata` needs no column of groups. Smooths always count.
-
-        Returns
-        -------
-        pandas.DataFrame
-            `mean`, `sd`, `lower` and `upper`, as from `GlmFit.predict`.
-
-        Examples
-        --------
-        >>> visits = covey.datasets.visits(30)
-        >>> fit = covey.glm_cmcmc("score ~ month + (1 | patient)", visits, seed=1)
-        >>> rows = {"month": [6, 6], "patient": ["p001", "someone else"]}
-        >>> fit.predict(rows, group_effects="new")["sd"].is_monotonic_increasing
-        True
-        """
+    def _at(
+        self, newdata: Any, with_trials: bool, /, group_effects: str = "fitted", **options: Any
+    ) -> tuple[Posterior, Rows]:
+        self._refuse(options)
         posterior = self._posterior_with(group_effects)
-        return predict(posterior, rows_of(posterior, newdata), scale, level, self._runtime)
+        return posterior, rows_of(posterior, newdata, with_trials)
 
-    def posterior_predict(
-        self,
-        newdata: Any = None,
-        *,
-        draws: int | None = None,
-        seed: int | None = None,
-        group_effects: str = "fitted",
-    ) -> np.ndarray:
-        """Simulate outcomes from the posterior.
+    def _own_terms(self, model: Regression, record: Record[Any]) -> list[Term]:
+        return terms_of("fitted", model, record)
 
-        Parameters
-        ----------
-        newdata, draws, seed
-            As for `GlmFit.posterior_predict`.
-        group_effects
-            "fitted", "new" or "zero", as for `predict`.
-
-        Returns
-        -------
-        numpy.ndarray
-            (draws, rows). For the binomial, numbers of successes; for an ordinal fit, the labels.
-
-        Examples
-        --------
-        >>> visits = covey.datasets.visits(30)
-        >>> fit = covey.glm_cmcmc("score ~ month + (1 | patient)", visits, seed=1)
-        >>> rows = {"month": [0, 6, 12], "patient": ["next"] * 3}
-        >>> fit.posterior_predict(rows, draws=100, seed=1, group_effects="new").shape
-        (100, 3)
-        """
-        posterior = self._posterior_with(group_effects)
-        rows = rows_of(posterior, newdata, with_trials=True)
-        return simulate(posterior, rows, draws, seed, self._runtime)
+    def _by_row(self, is_demanded: bool) -> ByRow | None:
+        if not stored.is_thinned(self._record):
+            return super()._by_row(is_demanded)
+        if is_demanded:
+            raise ValueError("by_row needs every draw of the levels' effects, which were thinned.")
+        return None
 
     def _group(self, name: str | None) -> Group:
         return named(groups_of(self._model.design, self._state), name)
@@ -204,10 +161,6 @@ class MixedFit(GlmFit):
         super()._check_design(design)
         if [*map(Outline.of, design.components)] != self._state.outlines:
             raise ValueError("The formula now gives other group terms or smooths than were fitted.")
-
-    @functools.cached_property
-    def _loo(self) -> Loo:
-        return replace(super()._loo, groups=tuple(self._levels))
 
     @property
     def _levels(self) -> dict[str, int]:
@@ -226,7 +179,7 @@ class MixedFit(GlmFit):
     def _judged_names(self) -> Sequence[str]:
         return [*self._record.names, *(f"an effect of {own.group}" for own in self._state.outlines)]
 
-    def _exported(self) -> Any:
+    def _exported(self, by_row: ByRow | None) -> Any:
         """With the levels' effects, if every draw has them."""
         record, draws = self._record, [self._record.draws[:, :, : len(self._record.names)]]
         variables, start = self._variables(), len(record.names)
@@ -237,19 +190,20 @@ class MixedFit(GlmFit):
                 draws.append(values.reshape(len(record.draws), -1, len(columns)))
                 place = slice(start, start := start + len(columns))
                 variables[f"{term}|{group.name}"] = place, f"{group.name}_level", group.levels
-        return to_arviz(np.concatenate(draws, axis=2), variables)
+        return to_arviz(np.concatenate(draws, axis=2), variables, by_row)
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
         def of_levels(ax: Any, group: str | None = None, level: float = 0.95) -> Any:
             return caterpillar(self._group(group), self.ranef(group, level=level), level, ax)
 
         def of_predictor(group_effects: str = "zero", **options: Any) -> Any:
-            posterior, predictor = self._posterior_with(group_effects), options.get("predictor")
-            if predictor in self._posterior.columns and predictor not in posterior.columns:
-                raise ValueError(
-                    f"{predictor!r} is only in group terms, which this plot leaves out. Pass "
-                    "group_effects='fitted', or see plot('ranef')."
-                )
+            posterior = self._posterior_with(group_effects)
+            for name in options.get("predictor"), options.get("by"):
+                if name in self._posterior.columns and name not in posterior.columns:
+                    raise ValueError(
+                        f"{name!r} is only in group terms, which this plot leaves out. Pass "
+                        "group_effects='fitted', or see plot('ranef')."
+                    )
             fitted, is_new = self._model.design.components, group_effects == "new"
             place = functools.partial(in_one_group, fitted=fitted, is_new=is_new)
             return effect(posterior, self._runtime, place=place, **options)

@@ -64,22 +64,27 @@ class MixedSampler(GlmSampler):
             state = MixedState(*asked, None, self._priors, none, none, none, none)
             if len(tables) > 1:
                 glm, mode = glm_of(table, state, workers), None
-            reported, start, notes = _planned(table, glm, mode, state, self.settings, rng, workers)
-            workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
-            keeper = Keeper(reported)
-            run = sample(
-                reported,
-                start.changed(keeper.afresh),
-                self.settings,
-                rng,
-                workers,
-                None,
-                keeper.diagnose,
-            )
-            found = _recorded(run, keeper, _names(table), self.seed, state)
-            return replace(found, notes=[] if table.prior_only else self._notes + notes)
+            found = _sampled(table, glm, mode, state, self.settings, self.seed, rng, workers)
+            return replace(found, notes=[] if table.prior_only else self._notes + found.notes)
 
         return workers.interruptibly(len(tables[0].design.names), lambda: [*map(of_table, tables)])
+
+
+def refitted(
+    table: Regression,
+    record: Record[MixedState],
+    ess: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record[MixedState]:
+    """Only the draws that have their effects. A level with no rows left draws from its prior."""
+    state, particles = (
+        replace(record.state, asked_move="auto"),
+        usual_particles(table.design, table.outcome.family.is_linear),
+    )
+    settings, glm = Settings(ess, particles, groups=GROUPS), glm_of(table, state, workers)
+    found = _sampled(table, glm, None, state, settings, record.seed, rng, workers)
+    return replace(found, draws=found.draws[found.state.kept])
 
 
 def extended(
@@ -105,6 +110,25 @@ def extended(
     return replace(longer, iterations=iterations, notes=record.notes)
 
 
+def _sampled(
+    table: Regression,
+    glm: Glm,
+    mode: Laplace | None,
+    state: MixedState,
+    settings: Settings,
+    seed: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Record[MixedState]:
+    reported, start, notes = _planned(table, glm, mode, state, settings, rng, workers)
+    workers.progress.say(f"Move: {start.move.name}, with {len(start.points)} particles.")
+    keeper = Keeper(reported)
+    run = sample(
+        reported, start.changed(keeper.afresh), settings, rng, workers, None, keeper.diagnose
+    )
+    return replace(_recorded(run, keeper, _names(table), seed, state), notes=notes)
+
+
 def _names(table: Regression) -> list[str]:
     design, family = table.design, table.outcome.family
     own = [name for part in design.components for name in (*part.sd_names, *part.cor_names)]
@@ -128,7 +152,7 @@ def _planned(
         return reported, *plan(glm, mode, design, priors, state.asked_move, particles, rng, workers)
 
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
-        return np.hstack([PriorAlone(glm).draw(count, rng), variances.draw(count, rng)])
+        return np.hstack([PriorAlone.of(glm).draw(count, rng), variances.draw(count, rng)])
 
     return reported, Start(Direct(draw), np.zeros((particles, reported.count + reported.size))), []
 

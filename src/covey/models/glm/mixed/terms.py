@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from covey.formula.components import Component
 from covey.models.glm.mixed.state import MixedState
 from covey.models.glm.mixed.stored import effect_columns, flat_effects
 from covey.storage.record import Record
@@ -18,9 +19,6 @@ def terms_of(group_effects: str, table: Regression, record: Record[MixedState]) 
     flat, read = flat_effects(record), table.design.formula.columns(response=False)
     terms: list[Term] = []
 
-    def draws_of(names: list[str]) -> np.ndarray:
-        return record.flat[:, [record.names.index(name) for name in names]]
-
     pairs = zip(table.design.components, effect_columns(record.state), strict=True)
     for number, (own, columns) in enumerate(pairs):
         draws = flat[:, columns[0, 0] : columns[-1, -1] + 1].reshape(-1, *columns.shape)
@@ -30,6 +28,15 @@ def terms_of(group_effects: str, table: Regression, record: Record[MixedState]) 
             terms.append(Effects(number, draws, read))
         elif group_effects == "new":
             stream = record.seed, _UNSEEN, table.number, number
-            population = Population(draws_of(own.sd_names), draws_of(own.cor_names), stream)
+            population = population_of(own, record, stream)
             terms.append(Effects(number, draws, read, population))
     return terms
+
+
+def population_of(
+    component: Component, record: Record[MixedState], stream: tuple[int, ...]
+) -> Population:
+    def draws_of(names: list[str]) -> np.ndarray:
+        return record.flat[:, [record.names.index(name) for name in names]]
+
+    return Population(draws_of(component.sd_names), draws_of(component.cor_names), stream)

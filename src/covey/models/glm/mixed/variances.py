@@ -86,11 +86,14 @@ class Variances:
                 found.append((products / sds[a] / sds[b]).clip(-1, 1))
         return np.array(found).T
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Values and then effects, from the prior."""
+    def prior_values(self, count: int, rng: np.random.Generator) -> np.ndarray:
         sds = [prior.quantile(rng.random(count)).clip(1e-100, 1e100) for prior in self.sd_priors]
         shares = 2 * rng.beta(self.shapes, self.shapes, (count, len(self.shapes))) - 1
-        values = np.column_stack([*sds, np.arctanh(shares * (1 - 1e-16))])
+        return np.column_stack([*sds, np.arctanh(shares * (1 - 1e-16))])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Values and then effects, from the prior."""
+        values = self.prior_values(count, rng)
         effects = [
             rng.standard_normal((count, component.size // root.shape[1], root.shape[1]))
             @ root.transpose(0, 2, 1)

@@ -1,0 +1,154 @@
+"""Predictive densities from fits that leave rows out: one at a time, or in folds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from covey.compiled.summaries import log_means
+from covey.results.criticism import Criticism
+from covey.results.posterior import Posterior
+from covey.runtime.seeds import REFIT, generator
+from covey.runtime.workers import Workers
+from covey.storage.record import Record
+from covey.terms.regression import Regression
+
+_FOLD_ESS, _MOST_ROW_ESS = 1000, 4000
+# Held-out rows are judged on this many draws, or on more while their values are this few.
+_FOLD_DRAWS, _FEW_VALUES = 1000, 4_000_000
+# Two fits are bridged if so many draws could be from either. Otherwise a fit goes between them,
+# with a power that moves the log weights by so many sds; up to so many times.
+_LEAST_OVERLAP, _STEP, _MOST_RUNGS = 30, 3.0, 12
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """For one imputed table. `posterior_of` gives a model and its record their terms."""
+
+    table: Posterior
+    criticism: Criticism
+    posterior_of: Callable[[Regression, Record], Posterior]
+    workers: Workers
+
+    @property
+    def weights(self) -> np.ndarray:
+        outcome = self.table.model.outcome
+        return outcome.weighted(np.ones(len(outcome.y)))
+
+    def without_rows(self, rows: np.ndarray) -> Iterator[tuple[float, bool]]:
+        """Each one's elpd, and whether that is reliable."""
+        if not len(rows):
+            return
+        table = self.table
+        fitted = self.criticism.log_densities(table, table.usual_draws, self.workers)(rows)
+        for at, row in enumerate(rows.tolist()):
+            with self.workers.progress.held("Refitting without influential rows", at / len(rows)):
+                yield self._without_row(row, fitted[:, at])
+
+    def by_folds(
+        self, folds: Iterator[np.ndarray], count: int, seed: int
+    ) -> tuple[np.ndarray, int]:
+        """From each fold's weights of the rows: their elpd and p_loo, and how many fits failed."""
+        weights, table, failures = self.weights, self.table, 0
+        outcome, total = table.model.outcome, np.zeros(len(weights))
+        repeats = table.repeats(table.fitted_rows, (outcome.y, outcome.trials))
+        most = max(_FOLD_DRAWS, _FEW_VALUES // len(repeats.chosen if repeats else weights))
+
+        def densities(fit: Posterior, rows: np.ndarray, most: int) -> np.ndarray:
+            places: np.ndarray | slice = slice(None)
+            if repeats:
+                is_used = (
+                    np.bincount(kinds := repeats.places[rows], minlength=len(repeats.chosen)) > 0
+                )
+                rows, places = repeats.chosen[is_used], (is_used.cumsum() - 1)[kinds]
+            chosen = fit.usual_draws[:: max(1, len(fit.usual_draws) // most)]
+            logs = self.criticism.log_densities(fit, chosen, self.workers, is_further=True)
+            blocks = [rows[block] for block in fit.blocks(len(rows), len(chosen))]
+            return np.concatenate([*self.workers.map(lambda own: log_means(logs(own)), blocks)])[
+                places
+            ]
+
+        for number, held in enumerate(folds):
+            if len(rows := np.flatnonzero(held)):
+                with self.workers.progress.held("Refitting by folds", number / count):
+                    fit = self._fitted(
+                        weights - held,
+                        _FOLD_ESS,
+                        generator(seed, REFIT, table.model.number, number),
+                    )
+                    total[rows] += held[rows] * densities(fit, rows, most)
+                failures += not fit.record.convergence.is_reached
+        elpd = total / weights
+        return np.column_stack(
+            [elpd, densities(table, np.arange(len(elpd)), most // 4) - elpd]
+        ), failures
+
+    def _fitted(self, weights: np.ndarray, most_ess: int, rng: np.random.Generator) -> Posterior:
+        if not weights.any():
+            raise ValueError("There are too few rows to leave any out.")
+        ess = min(max(self.table.record.convergence.ess, 400), most_ess)
+        return self.posterior_of(
+            *self.criticism.refitted(self.table, weights, ess, rng, self.workers)
+        )
+
+    def _without_row(self, row: int, fitted: np.ndarray) -> tuple[float, bool]:
+        """The density is the ratio of the evidence with the row to that without.
+
+        An outlier's would come of a few draws in the tail of the fit without it. So the ratio is
+        bridged from the draws of both fits, and of any between that have a power of the row.
+        """
+        table, converged = self.table, []
+        rng = generator(table.record.seed, REFIT, table.model.number, row)
+        others = 0 if table.model.is_survey else self.weights[row] - 1
+
+        def logs_at(power: float) -> np.ndarray:
+            weights = self.weights.copy()
+            weights[row] = others + power
+            fit = self._fitted(weights, _MOST_ROW_ESS, rng)
+            converged.append(fit.record.convergence.is_reached)
+            logs = self.criticism.log_densities(fit, fit.usual_draws, self.workers, power < 1)
+            return logs(np.array([row]))[:, 0]
+
+        logs, power, elpd = logs_at(0), 0.0, 0.0
+        fitted = logs_at(1) if table.model.is_survey else fitted
+        for _ in range(_MOST_RUNGS if self.criticism.is_conditional else 0):
+            if bridged((1 - power) * logs, (1 - power) * fitted)[1] >= _LEAST_OVERLAP:
+                break
+            spread = np.ptp(np.quantile(logs.clip(-1e300), [0.16, 0.84])) / 2
+            step = min(_STEP / spread, (1 - power) / 2)
+            # Even steps as long as the last could be would be too many.
+            if (1 - power) * fitted.std() > _STEP * _MOST_RUNGS:
+                break
+            higher = logs_at(power := power + step)
+            gain, overlap = bridged(step * logs, step * higher)
+            converged.append(overlap >= _LEAST_OVERLAP / 3)
+            logs, elpd = higher, elpd + gain
+        gain, overlap = bridged((1 - power) * logs, (1 - power) * fitted)
+        return elpd + gain, all(converged) and overlap >= _LEAST_OVERLAP
+
+
+def bridged(lower: np.ndarray, upper: np.ndarray) -> tuple[float, float]:
+    """The log ratio of two posteriors' evidence, by Bennett's (1976) method; and their overlap.
+
+    Each has, at its own draws, the log of the factor by which the upper one exceeds the lower.
+    """
+    from scipy.optimize import brentq
+
+    if np.isnan(lower).any() or not np.isfinite(upper).all():
+        return np.nan, 0.0
+    odds = np.log(len(upper) / len(lower))
+
+    def shares(ratio: float) -> tuple[float, float]:
+        """The logs of how many of each one's draws would be taken for the other's."""
+        sides = lower - ratio + odds, ratio - upper - odds
+        first, second = (special.logsumexp(special.log_expit(side)) for side in sides)
+        return first, second
+
+    finite = np.concatenate([lower.clip(-1e300), upper])
+    ends = finite.min() - 50, finite.max() + 50
+    if shares(ends[0])[0] <= shares(ends[0])[1]:
+        return -np.inf, 0.0
+    # Found on a scale that takes a few steps to cross a range of 1e300.
+    place = brentq(lambda at: np.subtract(*shares(np.sinh(at))), *np.arcsinh(ends), xtol=1e-14)
+    return float(np.sinh(place)), float(np.exp(shares(np.sinh(place))[0]))
