@@ -4,6 +4,7 @@ subtrees:
   - caption: Start
     entries:
       - file: docs/quick-start
+      - file: docs/analyses
       - file: docs/from-r
   - caption: Guides
     entries:
@@ -13,6 +14,8 @@ subtrees:
       - file: docs/weights
       - file: docs/formulas
       - file: docs/after-the-fit
+      - file: docs/effects
+      - file: docs/checking
       - file: docs/kmr
       - file: docs/mixtures
       - file: docs/large-studies

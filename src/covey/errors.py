@@ -77,7 +77,7 @@ class LooWarning(UserWarning):
     >>> data = {"y": [3, 5, 4, 2, 6, 90]}
     >>> fit = covey.glm_cmcmc("y ~ 1", data, "poisson", seed=1)
     >>> with warnings.catch_warnings(record=True, action="always") as caught:
-    ...     loo = fit.loo()
+    ...     loo = fit.loo(refit=0)
     >>> covey.LooWarning in [warning.category for warning in caught]
     True
     """

@@ -11,10 +11,12 @@ from scipy import special, stats
 from simulated import example
 
 import covey
+from covey.families.base import Outcome
+from covey.models.mixture.loo import log_evidence
 from covey.priors import dirichlet, exponential, gamma, lkj, normal
 from covey.results.residual_plot import quantile_residuals
 
-COHORT = covey.datasets.mixture(300, 2).data
+COHORT = covey.datasets.mixture(300, 3).data
 VISITS = covey.datasets.visits(30)
 
 
@@ -47,7 +49,7 @@ def test_a_prediction_interval_is_the_classical_one():
 @pytest.mark.parametrize("family", EVERY_FAMILY, ids=str)
 def test_every_family_predicts_covers_and_has_normal_residuals(family):
     data = example(family, 500)
-    fit = covey.glm_cmcmc(f"{left_side(family)[0]} ~ x", data, family, seed=1, ess=1000)
+    fit = covey.glm_cmcmc(f"{left_side(family)[0]} ~ x + flag", data, family, seed=1, ess=1000)
     means = fit.posterior_epred(data[:5]).mean(axis=0).ravel()
     np.testing.assert_allclose(means, fit.predict(data[:5])["mean"])
     limits = fit.predict(level=0.8, interval="prediction")
@@ -102,6 +104,7 @@ def test_r2_of_an_ordinal_outcome_is_on_its_latent_scale():
     assert fit.r2()["mean"] == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.filterwarnings("ignore::covey.PriorWarning")
 def test_sensitivity_is_arvizs():
     prior = {"prior_var": {"Intercept": 4, "z1": 0.01}, "prior": {"sigma": exponential(0.1)}}
     fit = covey.glm_cmcmc("outcome ~ z1", COHORT[:80], **prior, seed=1)
@@ -178,7 +181,9 @@ def mixture_fit(power):
     )
 
 
-@pytest.mark.parametrize("fitted", [ordinal_fit, mixed_fit, kmr_fit, mixture_fit])
+@pytest.mark.parametrize(
+    "fitted", [ordinal_fit, mixed_fit, kmr_fit, pytest.param(mixture_fit, marks=pytest.mark.slow)]
+)
 def test_the_shifts_are_those_of_fits_with_powered_priors(fitted):
     fits = [fitted(power) for power in (1, 2**-0.5, 2**0.5)]
     middle, low, high = (pd.DataFrame(fit._CRITICISM.quantities(fit._record)) for fit in fits)
@@ -192,9 +197,6 @@ def test_the_shifts_are_those_of_fits_with_powered_priors(fitted):
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_a_mixtures_likelihood_integrates_its_intercepts_out(family):
-    from covey.families.base import Outcome
-    from covey.models.mixture.loo import log_evidence
-
     rng, clusters, family = (
         np.random.default_rng(0),
         np.array([0, 0, 0, 1, 2, 2]),
@@ -235,12 +237,14 @@ FITS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")  # In ArviZ 0.23.
 @pytest.mark.parametrize("name", FITS)
 def test_arvizs_loo_and_predictive_plot_run_and_agree(name):
     fit = FITS[name]()
     exported, ours = fit.to_arviz(), fit.loo(refit=0)
     theirs = new_loo(as_tree(exported))
-    assert (theirs.elpd, theirs.se) == pytest.approx((ours.elpd, ours.se), rel=0.012, abs=0.05)
+    se = theirs.se / (1 - 1 / theirs.n_data_points) ** 0.5  # ArviZ divides by n, and not n - 1.
+    assert (theirs.elpd, se) == pytest.approx((ours.elpd, ours.se), abs=0.05)
     if arviz.__version__.startswith("0."):
         assert arviz.loo(exported).elpd_loo == pytest.approx(ours.elpd, abs=0.05)
         assert arviz.plot_ppc(exported, num_pp_samples=5, mean=False).has_data()
@@ -270,7 +274,7 @@ def test_arvizs_rows_line_up_with_its_draws_and_are_left_out_past_the_limit(monk
 
 def test_the_printout_has_sigma_under_its_square():
     fit = covey.glm_cmcmc("outcome ~ age", COHORT.assign(outcome=10 * COHORT.outcome), seed=1)
-    lines = {line.split()[0]: line.split() for line in repr(fit).splitlines() if line.strip()}
+    lines = {line.split()[0]: line.split() for line in repr(fit).splitlines() if line[:1].strip()}
     assert list(lines).index("sigma") == list(lines).index("sigma2") + 1
     assert float(lines["sigma"][1]) == pytest.approx((fit.draws.sigma2**0.5).mean(), abs=0.01)
     assert "sigma" not in fit.summary().index

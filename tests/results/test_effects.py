@@ -239,9 +239,9 @@ def test_a_schools_h_stays_with_it():
 
 @pytest.mark.parametrize("rank", [None, 30])
 def test_an_exposures_effect_draws_h_jointly(rank):
-    cohort = covey.datasets.mixture(60, 2)
+    cohort = covey.datasets.mixture(60, 3)
     fit = covey.kmr_mixture(
-        "outcome ~ age", cohort.data, cohort.exposures, varsel=False, rank=rank, seed=1
+        "outcome ~ age", cohort.data, ["z1", "z2"], varsel=False, rank=rank, seed=1
     )
     row = cohort.data[:1]
     for at, scale in [((-0.2, 0.3), 1), (None, 100)]:

@@ -151,7 +151,7 @@ def trees():
 @pytest.mark.parametrize(("iterations", "bar"), [(1, 0.5), (10, 2 / 3), (40, 0.7)])
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning", "ignore::covey.LooWarning")
 def test_fewer_draws_lower_the_bar(trees, iterations, bar):
-    loo = covey.glm_cmcmc("height ~ girth", trees, k=100, it=iterations, seed=1).loo()
+    loo = covey.glm_cmcmc("height ~ girth", trees, k=100, it=iterations, seed=1).loo(refit=0)
     assert loo.highest_k == pytest.approx(bar)
     assert loo.n_unreliable == (loo.pareto_k > bar).sum()
     assert f" {bar:.2g}," in loo.verdict
@@ -215,7 +215,7 @@ def test_loo_matches_refits(family):
 def test_an_influential_row_is_named():
     table = pd.DataFrame({"y": [1.0, 2, 1.5, 1.2, 1.8, 1.1, 1.6, 30]}, list("abcdefgh"))
     with pytest.warns(covey.LooWarning, match="worst is row h"):
-        covey.glm_cmcmc("y ~ 1", table, seed=1).loo()
+        covey.glm_cmcmc("y ~ 1", table, seed=1).loo(refit=0)
 
 
 def test_compare_ranks_fits_and_refuses_unlike_ones():

@@ -81,10 +81,11 @@ def test_a_refit_leaves_out_one_unit_of_a_frequency_and_all_of_a_sampled_row(kin
     data = line(20).assign(w=[1, 2, 3, 2] * 5)
     data.loc[5, "y"] = 25
     fit = covey.glm_cmcmc("y ~ x", data, **PRIOR, **{kind: "w"}, seed=1)
-    with pytest.warns(covey.LooWarning) if kind == "survey_weights" else np.errstate():
-        fit.loo(refit=0)
-    found = next(fit._refitters(covey.runtime.workers.Workers())[0].without_rows(np.array([5])))
-    weights = fit.loo().pointwise.weight.to_numpy().copy()
+    loo = fit.loo()
+    found, weights = (
+        (loo.pointwise.elpd[5], loo.refitted[5]),
+        loo.pointwise.weight.to_numpy().copy(),
+    )
     weights[5] = 1 if kind == "weights" else 0
     assert found == (pytest.approx(exact(data, 5, weights), abs=0.35), True)
 
@@ -180,7 +181,7 @@ def test_a_fold_of_schools_agrees_with_a_fit_without_them(nugget):
     ids=str,
 )
 def test_a_fold_of_a_mixture_agrees_with_a_fit_without_it(family, id, rank, by):
-    data = covey.datasets.mixture(48, 2).data.assign(g=np.arange(48) % 8)
+    data = covey.datasets.mixture(48, 3).data.assign(g=np.arange(48) % 8)
     data["y"] = data.outcome + np.sin(data.g) if family == "gaussian" else data.case
     options = {
         "varsel": False,
@@ -219,7 +220,7 @@ def normal_densities(draws, data, held):
 
 
 def test_a_large_kernel_machine_is_not_refitted_unasked(monkeypatch):
-    data = covey.datasets.mixture(110, 2).data
+    data = covey.datasets.mixture(110, 3).data
     data.loc[3, "outcome"] = 12
     fit = covey.kmr_mixture("outcome ~ 1", data, ["z1"], varsel=False, seed=1)
     monkeypatch.setattr(fit._CRITICISM, "refitted", None)

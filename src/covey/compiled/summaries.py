@@ -134,10 +134,9 @@ def weight_sums(values: np.ndarray, least: np.ndarray, cutoff: np.ndarray) -> np
     return out
 
 
-def log_means(logs: np.ndarray) -> np.ndarray:
-    """Of the exps down each column."""
-    values = np.require(logs.T, float, ["C", "W"])
-    return weight_sums(values, *np.zeros((2, len(values))))[2] - math.log(len(logs))
+def log_means(values: np.ndarray) -> np.ndarray:
+    """Of the exps along each row."""
+    return weight_sums(values, *np.zeros((2, len(values))))[2] - math.log(values.shape[1])
 
 
 @compile_loop
@@ -179,10 +178,10 @@ def mapping_loop(function: Any) -> Loop:
 
 
 @functools.cache
-def totals_loop(function: Any) -> Loop:
+def totals_loop(function: Any, are_factors: bool) -> Loop:
     """Adds each row's weighted `function(eta + shift)` to `out`: (groups, shifts, draws).
 
-    The draws are a multiple of WIDTH.
+    If they `are_factors`, the two are multiplied. The draws are a multiple of WIDTH.
     """
 
     def loop(eta: np.ndarray, weights: Any, groups: Any, shifts: np.ndarray, out: Any) -> None:
@@ -191,9 +190,8 @@ def totals_loop(function: Any) -> Loop:
             for row in range(len(eta)):
                 weight, first = load_one(weights, row), (groups[row] * len(shifts) + shift) * size
                 for step in range(0, size, WIDTH):
-                    value = function(
-                        load(eta, row * size + step) + load(shifts, shift * size + step)
-                    )
+                    own, change = load(eta, row * size + step), load(shifts, shift * size + step)
+                    value = function(own * change if are_factors else own + change)
                     store(out, first + step, load(out, first + step) + weight * value)
 
     loop.__qualname__ = f"{function.__name__}_totals"

@@ -32,6 +32,8 @@ class Link:
     gives_ratios: bool = False
     has_pole: bool = False
     is_collapsible: bool = False
+    # A compiled inverse that takes exp(eta), so that one exp serves many shifts of it.
+    of_exp: Any = None
 
     @property
     def keeps_units(self) -> bool:
@@ -65,8 +67,19 @@ def _exp(eta: Vector) -> Vector:
 
 
 @inlined
+def bounded_exp(eta: Vector) -> Vector:
+    """It stays finite when multiplied by up to exp(100)."""
+    return _exp(if_less(eta, 600.0, eta, 600.0))
+
+
+@inlined
 def _logistic(eta: Vector) -> Vector:
     return 1.0 / (1.0 + _exp(0.0 - eta))
+
+
+@inlined
+def _share_of_odds(odds: Vector) -> Vector:
+    return odds / (1.0 + odds)
 
 
 @inlined
@@ -93,6 +106,14 @@ LINKS = {
     "identity": Link(np.asarray, np.positive, _same, is_collapsible=True),
     "inverse": Link(np.reciprocal, np.reciprocal, _reciprocal, has_pole=True),
     "log": Link(np.log, np.exp, _exp, "log mean", 2.0, gives_ratios=True, is_collapsible=True),
-    "logit": Link(special.logit, special.expit, _logistic, "log odds", 2.0, gives_ratios=True),
+    "logit": Link(
+        special.logit,
+        special.expit,
+        _logistic,
+        "log odds",
+        2.0,
+        gives_ratios=True,
+        of_exp=_share_of_odds,
+    ),
     "probit": Link(special.ndtri, special.ndtr, _normal_cdf, "probit", 1.25),
 }

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from covey.compiled.simd import WIDTH
-from covey.compiled.summaries import totals_loop
+from covey.compiled.summaries import mapping_loop, totals_loop
+from covey.families.links import bounded_exp
 from covey.formula.columns import Column, as_variable
 from covey.formula.counterfactuals import Predictor
 from covey.formula.new_rows import coded
@@ -181,13 +182,20 @@ class Averages:
 
     def _average(self, eta: ByBlock, shifts: np.ndarray) -> np.ndarray:
         """(groups, shifts, draws)."""
-        people, loop = self._people, totals_loop(self._family.link_function.compiled)
-        shifts, rows = np.ascontiguousarray(shifts), len(people.groups)
+        people, link, rows = self._people, self._family.link_function, len(self._people.groups)
+        by_exps = link.of_exp is not None and len(shifts) > 1 and bool(np.abs(shifts).max() < 100)
+        loop = totals_loop(link.of_exp if by_exps else link.compiled, by_exps)
+        shifts = np.ascontiguousarray(np.exp(shifts) if by_exps else shifts)
 
         def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
             groups, places = np.unique(people.groups[block], return_inverse=True)
-            out, values = np.zeros((len(groups), *shifts.shape)), eta(block).T
-            loop(np.require(values, float, ["C", "W"]), people.weights[block], places, shifts, out)
+            out, values = (
+                np.zeros((len(groups), *shifts.shape)),
+                np.require(eta(block).T, float, ["C", "W"]),
+            )
+            if by_exps:
+                mapping_loop(bounded_exp)(values.ravel(), values.ravel())
+            loop(values, people.weights[block], places, shifts, out)
             return groups, out
 
         totals = np.zeros((people.group_count, *shifts.shape))

@@ -1,5 +1,6 @@
 """The table of `effects`, as a forest plot."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from covey.results import figures
 from covey.results.figures import GUIDE, panel, plain
 from covey.terms.regression import Regression
 
-_MOST_ROWS = 300
+_MOST_ROWS, _LONGEST_SIDE = 300, 26
 _RATIO_RANGE = (1e-100, 1e100)
 
 
@@ -27,8 +28,9 @@ def contrasts(
     table = table.iloc[np.argsort(codes, kind="stable")]
     labels, places, headings = list[str](), [], []
     for (variable, contrast), rows in table.groupby(["variable", "contrast"], sort=False):
-        name = f"{plain(variable)}: {plain(contrast)}"
-        if groups:
+        sides = re.split("( [-/] )", contrast, maxsplit=1)
+        name = f"{plain(variable)}: {''.join(plain(side, _LONGEST_SIDE) for side in sides)}"
+        if groups and codes.any():
             headings.append(len(labels))
             labels.append(name)
         for values in rows[groups].itertuples(index=False) if groups else [()]:
@@ -46,6 +48,8 @@ def contrasts(
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
+    if groups and not headings:
+        ax.set_title(name, fontsize=10)
     for at in headings:
         ax.get_yticklabels()[at].set_fontweight("bold")
     if are_ratios:

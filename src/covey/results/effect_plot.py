@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from covey.errors import check_choice
 from covey.formula.columns import Column
 from covey.formula.counterfactuals import Predictor
 from covey.formula.levels import written
 from covey.results import figures
+from covey.results.adjusting import Observations, observed_along
 from covey.results.contrast_plot import expected_label
 from covey.results.effects import check_column
 from covey.results.figures import COLOURS, LINE_STYLES, MARKERS, panel, panels, plain
@@ -20,37 +22,8 @@ from covey.results.rows import rows_of
 from covey.runtime.workers import Runtime
 from covey.terms.term import Rows
 
-_MOST_PANELS, _MOST_POINTS, _MOST_BINS = 30, 1500, 20
+_MOST_PANELS, _MOST_POINTS = 30, 1500
 _BY_QUANTILES, _FEW_VALUES = (0.1, 0.5, 0.9), 4
-
-
-@dataclass(frozen=True)
-class _Data:
-    """By row: its place along the predictor, its outcome, and how many units it has."""
-
-    places: np.ndarray
-    values: np.ndarray
-    weights: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "_Data":
-        return _Data(self.places[rows], self.values[rows], self.weights[rows])
-
-    def means(self, bins: np.ndarray) -> "_Data":
-        totals = np.bincount(bins, self.weights)
-        sums = (
-            np.bincount(bins, self.weights * own)[totals > 0] for own in (self.places, self.values)
-        )
-        places, values = (own / totals[totals > 0] for own in sums)
-        return _Data(places, values, totals[totals > 0])
-
-    def binned(self) -> "_Data":
-        """At each value, if there are few; or else in bins of about as many rows."""
-        distinct, bins = np.unique(self.places, return_inverse=True)
-        count = int(np.clip(min(len(bins), self.weights.sum() ** 0.5 / 2), 3, _MOST_BINS))
-        if len(distinct) > 1.5 * count:
-            edges = np.quantile(self.places, np.arange(1, count) / count)
-            bins = np.searchsorted(edges, self.places)
-        return self.means(bins)
 
 
 def effect(
@@ -60,7 +33,7 @@ def effect(
     predictor: str | None = None,
     by: str | None = None,
     level: float = 0.95,
-    data: bool = True,
+    data: str | None = "adjusted",
     place: Callable[[Rows], Rows] = lambda rows: rows,
 ) -> Any:
     """With the other columns at their medians or commonest levels. An ordinal level has a panel.
@@ -72,6 +45,7 @@ def effect(
         Predictor(model.design, check_column("predictor", predictor, posterior)),
         model.outcome.family,
     )
+    check_choice("data", data or "raw", ("adjusted", "raw"))
     if by == predictor:
         raise ValueError("by must be another column than predictor.")
     values = along.span()
@@ -83,7 +57,7 @@ def effect(
     }
     grid[along.name] = values[np.arange(count) % len(values)]
     grid |= {by: lines[np.arange(count) // len(values)]} if by else {}
-    table = predict(posterior, rows := place(rows_of(posterior, grid)), "response", level, runtime)
+    table = predict(posterior, place(rows_of(posterior, grid)), "response", level, runtime)
     outcomes = table.index.unique(-1) if family.has_cuts else [None]
     if len(outcomes) > _MOST_PANELS:
         raise ValueError(
@@ -96,18 +70,30 @@ def effect(
     axes = (
         panels(ax, len(outcomes), size=(3.2 + margin, 2.4 if is_curve else height + 0.3))
         if family.has_cuts
-        else [panel(ax, 6 + margin + 1.2 * bool(by), height)]
+        else [
+            panel(
+                ax,
+                6
+                + margin
+                + (0.8 + 0.07 * max(len(plain(name)) for name in (by, *lines))) * bool(by),
+                height,
+            )
+        ]
     )
-    outcome, used = first.outcome, slice(len(first.outcome.y))
-    places = (along.column if is_curve else along.codes)[used].astype(float)
-    observed, weights = _at_offset(posterior, rows, along.name, by)
-    is_raw = not family.is_discrete and len(places) <= _MOST_POINTS and outcome.weights is None
+    observed = (
+        observed_along(posterior, runtime, along, is_curve, data == "adjusted") if data else []
+    )
+    is_raw = (
+        not family.is_discrete
+        and first.design.rows <= _MOST_POINTS
+        and first.outcome.weights is None
+    )
     for at, (one, name) in enumerate(zip(axes, outcomes, strict=True)):
-        shown = _Data(places, 1.0 * (outcome.y == at) if family.has_cuts else observed, weights)
         for line in range(max(len(lines), 1)):
             own = table.iloc[at :: len(outcomes)].iloc[line * len(values) :][: len(values)]
-            behind = shown[(line_of[used] == line) & (weights > 0)] if data else None
             style = _Style(line, max(len(lines), 1), plain(written(lines[line])) if by else None)
+            places = values if is_curve else np.arange(len(values))
+            behind = observed[at].beside(places, own["mean"], line_of == line) if observed else None
             if is_curve:
                 _curve(one, values, own, behind, is_raw, style)
             else:
@@ -121,6 +107,8 @@ def effect(
         top = min(max(getattr(one, f"get_{which}lim")()[1] for one in axes), 1.02)
         for one in axes:
             one.set(**{f"{which}lim": (-0.02 * top, top)})
+    if data == "adjusted" and {*posterior.columns} - {predictor, by} and not family.has_cuts:
+        axes[0].set_title("With the data, adjusted for the other columns", fontsize=10)
     if by:
         figures.legend(axes[-1], plain(by))
     return axes if family.has_cuts else axes[0]
@@ -158,7 +146,7 @@ class _Style:
 
 
 def _curve(
-    ax: Any, grid: Any, table: pd.DataFrame, data: _Data | None, is_raw: bool, style: _Style
+    ax: Any, grid: Any, table: pd.DataFrame, data: Observations | None, is_raw: bool, style: _Style
 ) -> None:
     ax.fill_between(
         grid,
@@ -188,10 +176,12 @@ def _curve(
             linewidths=0,
         )
     else:
-        style.hollow(ax, *vars(data.binned()).values())
+        style.hollow(ax, (means := data.binned()).places, means.values, means.weights)
 
 
-def _levels(ax: Any, levels: Any, table: pd.DataFrame, data: _Data | None, style: _Style) -> None:
+def _levels(
+    ax: Any, levels: Any, table: pd.DataFrame, data: Observations | None, style: _Style
+) -> None:
     shift = 0.8 * ((style.number + 0.5) / style.count - 0.5)
     figures.point_ranges(
         ax,
@@ -225,24 +215,3 @@ def _lines(posterior: Posterior, by: str | None) -> tuple[Column, np.ndarray]:
     places = 2 - int(np.floor(np.log10(np.ptp(lines) or np.ptp(values)))) - 1
     lines = np.unique(lines.round(places).clip(values.min(), values.max()))
     return lines, np.abs(values[:, None] - lines).argmin(axis=1)
-
-
-def _at_offset(
-    posterior: Posterior, grid: Rows, *moved: str | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's outcome, for one trial and at the plot's own offset; and its weight."""
-    outcome, design = posterior.tables[0].model.outcome, posterior.model.design
-    trials, link = outcome.trials_or_ones, outcome.family.link_function
-    values, weights = outcome.y / np.maximum(trials, 1), outcome.weighted(trials)
-    in_offset = {name for offset in design.formula.offsets for name in offset.columns}
-    if (
-        outcome.offset is None
-        or grid.offset is None
-        or not link.is_collapsible
-        or in_offset & {*moved}
-    ):
-        return values, weights
-    gaps = grid.offset[0] - outcome.offset
-    if link.keeps_units:
-        return values + gaps, weights
-    return values * link.mean(gaps), weights / link.mean(gaps)

@@ -1,6 +1,7 @@
 """What all plots share. They rely on lightness and line style, so they read well in greyscale."""
 
 import math
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,20 @@ MARKERS = ("o", "s", "^", "D")
 _LONGEST_LABEL = 48
 
 
-def plain(label: Any) -> str:
+def plain(label: Any, longest: int = _LONGEST_LABEL) -> str:
     """A user's text as text: matplotlib would read dollar signs as mathematics."""
     text = "".join(c if c.isprintable() else " " for c in str(label))
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def title(ax: Any, label: Any) -> None:
+    """Of a narrow panel."""
+    ax.set_title(
+        textwrap.fill(plain(label), 26, break_on_hyphens=False).replace("\\\n$", "\n\\$"),
+        fontsize=10,
+    )
 
 
 def panel(ax: Any, width: float = 6.0, height: float = 4.0) -> Any:

@@ -45,7 +45,7 @@ class Loo:
     #: The columns by which rows were kept together in the folds.
     by: tuple[str, ...] = ()
     _refitted: np.ndarray | bool = field(default=False, kw_only=True)
-    _n_untried: int = field(default=0, kw_only=True)
+    _has_untried: bool = field(default=False, kw_only=True)
     _observed: Observed | None = field(default=None, kw_only=True)
 
     @property
@@ -90,10 +90,10 @@ class Loo:
         if not self.n_unreliable:
             return f"Every Pareto k is under {bar}, so the estimate is reliable."
         advice = " A fit without it did not settle it: the model may not suit that row."
-        if self._n_untried:
+        if self._has_untried:
             advice = (
-                f" Each refit takes about as long as the fit, so {self._n_untried:,} were not "
-                f"started. Call loo(refit={refits + self.n_unreliable}), or use kfold()."
+                " A refit takes about as long as the fit, so not all were started. Call "
+                f"loo(refit={refits + self.n_unreliable}), or use kfold()."
             )
         return (
             f"{self.n_unreliable:,} of {len(self.pointwise):,} rows have a Pareto k over {bar}, so "

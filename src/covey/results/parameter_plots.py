@@ -47,7 +47,7 @@ def densities(by_name: ByName, ax: Any) -> np.ndarray:
         one.fill_between(middles, heights, color=BAND, linewidth=0)
         one.plot(middles, heights, color=INK)
         one.set(yticks=[], ylim=(0, None))
-        one.set_title(plain(name), fontsize=10)
+        figures.title(one, name)
         one.locator_params(axis="x", nbins=4)
         one.spines["left"].set_visible(False)
     return axes
@@ -61,7 +61,7 @@ def traces(by_name: ByName, ax: Any) -> np.ndarray:
         chains = draws[steps, :: max(1, draws.shape[1] // 4)]
         one.plot(steps + 1, chains, color=GUIDE, linewidth=0.5)
         one.plot(steps + 1, draws[steps].mean(axis=1), color=INK, linewidth=1.2)
-        one.set_title(plain(name), fontsize=10)
+        figures.title(one, name)
     axes[-1].set_xlabel("Iteration")
     return axes
 

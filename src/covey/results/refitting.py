@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from covey.compiled.summaries import log_means
+from covey.compiled.summaries import log_means, moments
 from covey.results.criticism import Criticism
 from covey.results.posterior import Posterior
 from covey.runtime.seeds import REFIT, generator
@@ -15,8 +15,9 @@ from covey.storage.record import Record
 from covey.terms.regression import Regression
 
 _FOLD_ESS, _MOST_ROW_ESS = 1000, 4000
-# Held-out rows are judged on this many draws, or on more while their values are this few.
-_FOLD_DRAWS, _FEW_VALUES = 1000, 4_000_000
+# Many rows are first judged on so few draws, which serve for those whose log density has so small
+# an sd. The sum's error is then a fifth of what other folds would change it by.
+_MANY_ROWS, _FEW_DRAWS, _STEADY = 2000, 256, 0.1
 # Two fits are bridged if so many draws could be from either. Otherwise a fit goes between them,
 # with a power that moves the log weights by so many sds; up to so many times.
 _LEAST_OVERLAP, _STEP, _MOST_RUNGS = 30, 3.0, 12
@@ -53,21 +54,19 @@ class Refitter:
         weights, table, failures = self.weights, self.table, 0
         outcome, total = table.model.outcome, np.zeros(len(weights))
         repeats = table.repeats(table.fitted_rows, (outcome.y, outcome.trials))
-        most = max(_FOLD_DRAWS, _FEW_VALUES // len(repeats.chosen if repeats else weights))
+        are_many = len(repeats.chosen if repeats else weights) > _MANY_ROWS and table.is_of_design
 
-        def densities(fit: Posterior, rows: np.ndarray, most: int) -> np.ndarray:
+        def densities(fit: Posterior, rows: np.ndarray, few: int) -> np.ndarray:
             places: np.ndarray | slice = slice(None)
             if repeats:
                 is_used = (
                     np.bincount(kinds := repeats.places[rows], minlength=len(repeats.chosen)) > 0
                 )
                 rows, places = repeats.chosen[is_used], (is_used.cumsum() - 1)[kinds]
-            chosen = fit.usual_draws[:: max(1, len(fit.usual_draws) // most)]
-            logs = self.criticism.log_densities(fit, chosen, self.workers, is_further=True)
-            blocks = [rows[block] for block in fit.blocks(len(rows), len(chosen))]
-            return np.concatenate([*self.workers.map(lambda own: log_means(logs(own)), blocks)])[
-                places
-            ]
+            found, sds = self._log_means(fit, rows, few if are_many else None)
+            if are_many and (unsteady := ~(sds < _STEADY)).any():
+                found[unsteady] = self._log_means(fit, rows[unsteady], None)[0]
+            return found[places]
 
         for number, held in enumerate(folds):
             if len(rows := np.flatnonzero(held)):
@@ -77,12 +76,25 @@ class Refitter:
                         _FOLD_ESS,
                         generator(seed, REFIT, table.model.number, number),
                     )
-                    total[rows] += held[rows] * densities(fit, rows, most)
+                    total[rows] += held[rows] * densities(fit, rows, _FEW_DRAWS)
                 failures += not fit.record.convergence.is_reached
         elpd = total / weights
         return np.column_stack(
-            [elpd, densities(table, np.arange(len(elpd)), most // 4) - elpd]
+            [elpd, densities(table, np.arange(len(elpd)), _FEW_DRAWS // 4) - elpd]
         ), failures
+
+    def _log_means(self, fit: Posterior, rows: np.ndarray, draws: int | None) -> np.ndarray:
+        """Of the density of a further unit of each row; and the sd of its log."""
+        chosen = fit.usual_draws
+        if draws and draws < len(chosen):
+            chosen = np.random.default_rng(0).choice(chosen, draws, replace=False)
+        logs = self.criticism.log_densities(fit, chosen, self.workers, is_further=True)
+
+        def of_block(block: slice) -> np.ndarray:
+            values = np.require(logs(rows[block]).T, float, ["C", "W"])
+            return np.array([log_means(values), moments(values)[1]])
+
+        return np.hstack([*self.workers.map(of_block, fit.blocks(len(rows), len(chosen)))])
 
     def _fitted(self, weights: np.ndarray, most_ess: int, rng: np.random.Generator) -> Posterior:
         if not weights.any():

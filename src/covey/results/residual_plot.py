@@ -54,7 +54,8 @@ def residuals(posterior: Posterior, runtime: Runtime, ax: Any, predictor: str | 
     rows, places, values = quantile_residuals(posterior, runtime)
     if predictor is not None:
         places = (column.column if levels is None else column.codes)[rows].astype(float)
-    axes = panels(ax, 2, size=(4.6, 3.8))
+    margin = 0 if levels is None else 0.04 * max(len(plain(level)) for level in levels)
+    axes = panels(ax, 2, size=(4.6 + margin / 2, 3.8 + margin))
     _against(axes[0], places, values, levels)
     axes[0].set(xlabel=plain(predictor or "Linear predictor"), ylabel="Quantile residual")
     _against_normal(axes[1], np.sort(values))

@@ -68,7 +68,7 @@ def leave_one_out(
         _result(posterior, found),
         highest_k=bar,
         _refitted=is_mended,
-        _n_untried=len(doubtful) - len(rows),
+        _has_untried=len(doubtful) > len(rows),
     )
 
 
