@@ -8,6 +8,7 @@ inverse of V. A matrix that is not numerically positive definite raises LinAlgEr
 import copy
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,6 +22,8 @@ from covey.runtime.workers import slices
 # Added to K's diagonal, so that a draw from the prior can be made by Cholesky.
 _NUGGET = 1e-10
 _CLUSTERS_PER_BLOCK = 512
+# A row with a lower root precision has no say in its own h, and dividing by that would lose h.
+_FAINT = 1e-4
 
 # A draw's design @ b + h at each row, and its clusters' intercepts.
 Predictor = tuple[np.ndarray, np.ndarray]
@@ -42,6 +45,11 @@ class Inputs:
     def repeats(self) -> np.ndarray | float:
         """How many units each row stands for."""
         return 1.0
+
+    @functools.cached_property
+    def precisions(self) -> np.ndarray:
+        """About those of the rows' responses, whatever their latent values."""
+        return np.ones(len(self.points))
 
     @functools.cached_property
     def clusters(self) -> np.ndarray:
@@ -96,6 +104,24 @@ class DenseFactor:
         scales = math.sqrt(self.theta[-2]) * self.responses.roots
         return self.whiten(kernel(points, self.inputs.points, self.theta[:-2], scales).T)
 
+    def cavities(self, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each row's design @ b + h + u, given the other rows."""
+        inputs, theta, roots = self.inputs, self.theta, self.responses.roots
+        inverse, known = self.whiten(np.eye(len(roots))), self.whiten(self.residuals(b))
+        precisions, is_faint = np.einsum("ij,ij->j", inverse, inverse), roots < _FAINT
+        means = (self.responses.scaled - known @ inverse / precisions) / np.where(
+            is_faint, 1, roots
+        )
+        variances = np.maximum(1 / precisions - 1, 1e-12) / np.where(is_faint, 1, roots) ** 2
+        if len(rows := np.flatnonzero(is_faint)):
+            across = theta[-2] * kernel(inputs.points, inputs.points[rows], theta[:-2])
+            if inputs.has_clusters:
+                across += theta[-1] * np.equal.outer(inputs.clusters, inputs.clusters[rows])
+            across = self.whiten(roots[:, None] * across)
+            means[rows] = inputs.design[rows] @ b + known @ across
+            variances[rows] = np.maximum(theta[-2:].sum() - np.square(across).sum(axis=0), 1e-12)
+        return means, variances
+
     def with_response(self, responses: Responses) -> Self:
         """For other values with the same weights."""
         other = copy.copy(self)
@@ -143,13 +169,29 @@ class LowRankFactor:
     def __init__(
         self, inputs: Inputs, theta: np.ndarray, responses: Responses, knots: np.ndarray, lean: bool
     ) -> None:
-        self.inputs, self.responses = inputs, responses
-        self.covariance = KnotCovariance(knots, theta[:-2])
-        roots, own, size = responses.roots, len(knots), len(knots) + inputs.design.shape[1] + 1
+        self.covariance = covariance = KnotCovariance(knots, theta[:-2])
+        points, roots = inputs.points, responses.roots
+        each = (
+            (rows, covariance.features(points[rows], roots[rows]))
+            for rows in covariance.blocks(len(roots))
+        )
+        self._absorb(inputs, theta, responses, len(knots), each, lean)
+
+    def _absorb(
+        self,
+        inputs: Inputs,
+        theta: np.ndarray,
+        responses: Responses,
+        own: int,
+        features: Iterable[tuple[slice, np.ndarray]],
+        lean: bool,
+    ) -> None:
+        """From the `own` features of each block of rows, times their roots."""
+        self.inputs, self.responses, self.rank = inputs, responses, own
+        roots, size = responses.roots, own + inputs.design.shape[1] + 1
         self._kept: list[tuple[slice, np.ndarray]] = []
         self._moments, sums = np.zeros((size, size)), np.zeros((len(inputs.starts) - 1, size))
-        for block in self.covariance.blocks(len(roots)):
-            values = self.covariance.features(inputs.points[block], roots[block])
+        for block, values in features:
             design = roots[block, None] * inputs.design[block]
             fixed = np.column_stack([design, responses.scaled[block]])
             self._moments[:own, :own] += values @ values.T
@@ -183,7 +225,7 @@ class LowRankFactor:
 
     def blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the Gram matrix of the features and [design, response], given only the clusters."""
-        own, moments = len(self.covariance.knots), self._moments - self._removed
+        own, moments = self.rank, self._moments - self._removed
         return moments[:own, :own], moments[:own, own:], moments[own:, own:]
 
     def gram(self) -> np.ndarray:
@@ -198,10 +240,11 @@ class LowRankFactor:
     def with_response(self, responses: Responses) -> Self:
         other, inputs, scaled = copy.copy(self), self.inputs, responses.scaled
         other.responses, other._moments = responses, self._moments.copy()
-        covariance, weighted = self.covariance, responses.roots * scaled
+        weighted = responses.roots * scaled
         if self._kept:
             on_features = sum(values @ scaled[block] for block, values in self._kept)
         else:
+            covariance = self.covariance
             blocks = covariance.blocks(len(scaled))
             on_knots = sum(covariance.kernel(inputs.points[b]) @ weighted[b] for b in blocks)
             on_features = covariance.whitening @ on_knots
@@ -214,8 +257,10 @@ class LowRankFactor:
 
     def draw_knots(self, b: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
         """The features' coefficients, given b."""
-        centre = self._across[:, -1] - self._across[:, :-1] @ b
-        centre += sigma * rng.standard_normal(len(centre))
+        return self._knots_given(b, sigma * rng.standard_normal(self.rank))
+
+    def _knots_given(self, b: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+        centre = self._across[:, -1] - self._across[:, :-1] @ b + noise
         return linalg.solve_triangular(self._lower, centre, trans=1, lower=True, check_finite=False)
 
     def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -66,9 +67,12 @@ class _Chain:
                 metropolis.exact_step(rng)
                 self.sweep(rng, 2)
         b, rest = metropolis.marginal.draw_coefficients(metropolis.sigma2, rng), self.latent
-        if isinstance(metropolis.factor, LowRankFactor):
-            rest = metropolis.factor.draw_knots(b, math.sqrt(metropolis.sigma2), rng)
-            rest = rest @ metropolis.factor.covariance.whitening
+        if len(self.tuning.model_knots):
+            factor = cast(LowRankFactor, metropolis.factor)
+            rest = (
+                factor.draw_knots(b, math.sqrt(metropolis.sigma2), rng)
+                @ factor.covariance.whitening
+            )
         coefficients = self.model.coefficients(b)
         return np.concatenate([coefficients, [metropolis.sigma2], metropolis.theta, rest])
 

@@ -1,7 +1,7 @@
 """The chains for one data set: their stage, their draws, and the decision of what to do next."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from covey.sampling.settings import MOST_STORED_VALUES, Settings
 # Iterations of each chain. The last stage is repeated while the rank or the chains are unsettled.
 _WARM_UP = (10, 20, 40)
 _INITIALISATION_STAGE, _MOST_STAGES = 2, 7
+# The most pivots in the stages before that; and in the rest of warm-up, for so many rows.
+_EARLY_RANK, _LATE_RANK, _MANY_ROWS = 64, 300, 2500
 DRAWS_PER_ESS = 150
 # An exposure that is in less often than this is judged by its PIP alone.
 _RARELY_IN = 0.02
@@ -59,6 +61,18 @@ class Chains(Progress):
             return cls(settings.ess, rank, tuning, states, SAMPLING, target, model=model)
         return cls(settings.ess, rank, first_tuning(model, rank), states, model=model)
 
+    @property
+    def working_model(self) -> MixtureModel:
+        """Chains start with most exposures in, where an exact kernel is dear and of no use."""
+        rows, is_early = len(self.model.points), 0 <= self.stage < _INITIALISATION_STAGE
+        if is_early and rows > 4 * _EARLY_RANK:
+            return replace(self.model, rough_rank=_EARLY_RANK)
+        return (
+            replace(self.model, rough_rank=_LATE_RANK)
+            if self.stage >= 0 and rows > _MANY_ROWS
+            else self.model
+        )
+
     def add(self, results: list[tuple[State, np.ndarray, np.ndarray]], workers: Workers) -> None:
         """Take each chain's next iterations."""
         states, segments, counts = zip(*results, strict=True)
@@ -70,11 +84,12 @@ class Chains(Progress):
 
     def _end_stage(self, workers: Workers) -> None:
         before, self.stage = self.tuning, self.stage + 1
+        model = self.working_model
         self.tuning = retuned(
-            self.model, self.tuning, self.draws, self.acceptance_counts, self.states, self.rank
+            model, self.tuning, self.draws, self.acceptance_counts, self.states, self.rank
         )
         if self.stage == _INITIALISATION_STAGE:
-            self.states = initialised(self.model, self.tuning, self.states, workers)
+            self.states = initialised(model, self.tuning, self.states, workers)
         self.target = _WARM_UP[min(self.stage, len(_WARM_UP) - 1)]
         if self.stage >= len(_WARM_UP):
             r_hat = self.convergence(workers).diagnostics.r_hat

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from covey.gp.dense import check_dense_size
 from covey.models.mixture.inputs import exposure_matrix
 from covey.models.mixture.surface import Surface
 from covey.results.posterior import Posterior
@@ -33,8 +32,6 @@ class MixtureEffect(Term):
 
         if rng is None:
             return marginal
-        if self.surface.is_dense:
-            check_dense_size(len(profiles), "Pass fewer rows at a time as newdata.")
         with self._runtime.working() as workers:
             values = sample(profiles, chosen, workers, stream=int(rng.integers(1, 2**32)))
         return lambda block: values[:, block]

@@ -11,10 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from covey.compiled.kernels import kernel
 from covey.families.base import Outcome, Pair
-from covey.gp.cholesky import DenseFactor
-from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.surface import Surface
 from covey.results.pareto import smoothed
 from covey.results.powered import left_out
@@ -22,8 +19,8 @@ from covey.runtime.workers import Workers, slices
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _ROWS_PER_BLOCK = 250
-# A row with a lower root precision has no say in its own h, and dividing by that would lose h.
-_FAINT = 1e-4
+# A cluster of less weight says nothing of its intercept.
+_FAINT = 1e-8
 # A row with a greater share of its intercept's precision is left out on nodes of its own.
 _MOST_SHARE = 0.3
 
@@ -126,15 +123,8 @@ def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> 
     """
     model, factor, weights = surface.model, surface.factor(number), outcome.weights
     b, sigma2, _, _ = surface.parts(number)
-    inverse, roots = factor.whiten(np.eye(len(model.shift))), factor.responses.roots
-    precisions, has_data = np.einsum("ij,ij->j", inverse, inverse), roots > 0
-    roots = np.where(has_data, roots, 1)
-    left = factor.whiten(factor.residuals(b)) @ inverse / precisions
-    # Of each row's linear predictor, with all its units left out.
-    variances, latents = np.maximum(1 / precisions - 1, 1e-12) / roots**2, model.latents
-    means = model.shift + (factor.responses.scaled - left) / roots
-    if len(faint := np.flatnonzero(factor.responses.roots < _FAINT)):
-        means[faint], variances[faint] = _at_faint_rows(model, factor, b, faint)
+    (means, variances), latents = factor.cavities(b), model.latents
+    means = means + model.shift
 
     def powered(powers: np.ndarray) -> np.ndarray:
         if latents:
@@ -146,19 +136,6 @@ def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> 
         return (logs := powered(weights) - powered(weights - 1)), logs
     logs = latents.log_density(outcome, means, variances**0.5) if latents else powered(np.ones(1))
     return logs if weights is None else powered(weights), logs
-
-
-def _at_faint_rows(
-    model: MixtureModel, factor: DenseFactor, b: np.ndarray, rows: np.ndarray
-) -> Pair:
-    """The mean and variance of their linear predictors."""
-    theta = factor.theta
-    across = theta[-2] * kernel(model.points, model.points[rows], theta[:-2])
-    if model.has_clusters:
-        across += theta[-1] * np.equal.outer(model.clusters, model.clusters[rows])
-    across = factor.whiten(factor.responses.roots[:, None] * across)
-    means = model.shift[rows] + model.design[rows] @ b + factor.whiten(factor.residuals(b)) @ across
-    return means, np.maximum(theta[-2:].sum() - np.square(across).sum(axis=0), 1e-12)
 
 
 def _normal_powered(

@@ -51,16 +51,19 @@ class Marginal:
     def draw_sigma2(self, rng: np.random.Generator) -> float:
         return self._scale / rng.standard_gamma(self._shape) if self._noise[0] else 1.0
 
-    def log_weight(self, sigma2: float) -> float:
-        if not self._noise[0]:
-            return self.integrated
+    def log_proposal(self, sigma2: float) -> float:
+        """Of log sigma2 under `draw_sigma2`, up to a constant."""
         ratio = self._scale / sigma2
-        return self.log_density(sigma2) - self._shape * math.log(ratio) + ratio
+        return self._shape * math.log(ratio) - ratio if self._noise[0] else 0.0
 
     def draw_coefficients(self, sigma2: float, rng: np.random.Generator) -> np.ndarray:
         """All of b, with the held values as they are."""
+        return self.coefficients(sigma2, math.sqrt(sigma2) * rng.standard_normal(len(self.spreads)))
+
+    def coefficients(self, sigma2: float, noise: np.ndarray | float = 0.0) -> np.ndarray:
+        """With no noise, their mean."""
         lower = self._cholesky(sigma2)
-        centre = lower[-1, :-1] + math.sqrt(sigma2) * rng.standard_normal(len(lower) - 1)
+        centre = lower[-1, :-1] + noise
         if len(root := lower[:-1, :-1]):
             centre = linalg.solve_triangular(root, centre, trans=1, lower=True, check_finite=False)
         return np.append(centre, self._held)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from covey.compiled.kernels import padded
 from covey.compiled.spike_slab import MOVES, propose_into
 from covey.compiled.surrogate import Surrogate, surrogate_steps
-from covey.gp.cholesky import DenseFactor, Factor, LowRankFactor, Predictor, Responses
+from covey.gp.certified import PivotedFactor, exact_factor, rough_factor
+from covey.gp.cholesky import Factor, LowRankFactor, Predictor, Responses
 from covey.gp.held import STEPS_PER_VALUE
+from covey.models.mixture.bracket import Bracket
 from covey.models.mixture.marginal import Marginal
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.sketch import Sketch
@@ -18,6 +21,8 @@ from covey.models.mixture.state import Tuning
 # Acceptance counts have a row for each move, then these, of attempts and acceptances.
 CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
 _SIGMA2_STEPS = 6
+# Past so many rows, a direct step must first pass a test on a factor of this rank.
+_SCREENED_ROWS, _SCREEN_RANK = 1500, 100
 
 
 def is_often_refused(acceptance_counts: np.ndarray) -> bool:
@@ -31,7 +36,9 @@ def factorise(
 ) -> Factor:
     if len(tuning.model_knots):
         return LowRankFactor(model, theta, responses, tuning.model_knots, lean=not model.latents)
-    return DenseFactor(model, theta, responses)
+    if model.rough_rank:
+        return rough_factor(model, theta, responses, model.rough_rank)
+    return exact_factor(model, theta, responses)
 
 
 def marginal_of(
@@ -50,6 +57,12 @@ def surrogate_of(
     arrays = padded(model.points.T), padded(responses.roots), knots.copy(), padded(knots.T)
     gram, starts, noise = fixed @ fixed.T, model.starts.copy(), model.noise_given(sigma2)
     return Surrogate(*arrays, features, gram, starts, noise, model.count, held, model.widening)
+
+
+def sketch_knots(tuning: Tuning) -> np.ndarray:
+    """An exact model has none of its own, so the better half of the skeleton serves."""
+    skeleton = tuning.surrogate_knots
+    return tuning.model_knots if len(tuning.model_knots) else skeleton[: len(skeleton) // 2]
 
 
 def skeleton_of(
@@ -95,10 +108,12 @@ class CollapsedMetropolis:
         if np.array_equal(responses.roots, factor.responses.roots):
             if np.array_equal(theta, self.theta):
                 return self.take(factor.with_response(responses))
-            if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
-                return self.take(factor.with_response(responses).with_variances(theta))
+            if knots := self._with_same_knots(theta):
+                return self.take(knots.with_response(responses).with_variances(theta))
         else:
             self._skeleton = None
+            if isinstance(factor, PivotedFactor) and np.array_equal(theta, self.theta):
+                return self.take(factor.with_weights(responses))
         return self.take(factorise(self.model, self.tuning, theta, responses))
 
     def draw_predictor(self, rng: np.random.Generator) -> Predictor:
@@ -119,8 +134,16 @@ class CollapsedMetropolis:
         (theta, held), found = self._movable(), np.zeros(2)
         propose_into(self.model.prior, self.tuning.table, theta, rng, found)
         theta[-1] += held
-        if found[1] > -np.inf:
-            self._offer(theta, found[1], int(found[0]), rng)
+        if found[1] == -np.inf:
+            return
+        if len(self.model.points) > _SCREENED_ROWS and self._is_certified:
+            # Most proposals are refused here, before their kernels' ranks need be known.
+            rise = self._screened(theta) - self._screened(self.theta)
+            if not found[1] + rise > -rng.standard_exponential():
+                self._counts[int(found[0]), 0] += 1
+                return
+            found[1] = -rise
+        self._offer(theta, found[1], int(found[0]), rng)
 
     def step_cluster_variance(self, rng: np.random.Generator) -> None:
         theta, (shape, rate) = self.theta.copy(), self.model.prior.gammas[1]
@@ -137,11 +160,13 @@ class CollapsedMetropolis:
         if self.model.sigma_prior:  # Against a bound, the posterior is narrower than either.
             shares = np.exp(-7 * rng.random(_SIGMA2_STEPS) ** 3)
             sizes = list(np.resize(self.model.sigma2_steps, _SIGMA2_STEPS) * shares)
-        value = self.marginal.log_density(self.sigma2)
+        now = self._bracket(self.factor, self.marginal, self.sigma2)
         for size in sizes:
-            new = self.marginal.log_density(sigma2 := self.sigma2 * math.exp(rng.normal(0, size)))
-            if new - value > -rng.standard_exponential():
-                self.sigma2, value = sigma2, new
+            new = self._bracket(
+                self.factor, self.marginal, self.sigma2 * math.exp(rng.normal(0, size))
+            )
+            if new.exceeds(now, -rng.standard_exponential()):
+                self.sigma2, now = new.sigma2, new
 
     def step_held(self, rng: np.random.Generator) -> None:
         """Reversible steps for any held coefficients, with the others and h integrated out."""
@@ -149,6 +174,27 @@ class CollapsedMetropolis:
             likelihood = self.marginal.held_likelihood(self.sigma2)
             self.held = self.model.held.walk(*likelihood, self.held, STEPS_PER_VALUE * count, rng)
             self.take(self.factor)
+
+    @property
+    def _is_certified(self) -> bool:
+        return not (len(self.tuning.model_knots) or self.model.rough_rank)
+
+    def _bracket(self, factor: Factor, marginal: Marginal, sigma2: float) -> Bracket:
+        def marginal_at(finer: Factor) -> Marginal:
+            self._check_stop()
+            return marginal_of(self.model, self.tuning, finer, self.held)
+
+        return Bracket(factor, marginal, sigma2, marginal_at if self._is_certified else None)
+
+    def _screened(self, theta: np.ndarray) -> float:
+        factor = rough_factor(self.model, theta, self.factor.responses, _SCREEN_RANK)
+        marginal = marginal_of(self.model, self.tuning, factor, self.held)
+        return marginal.log_density(self.sigma2) if self.holds_sigma2 else marginal.integrated
+
+    def _with_same_knots(self, theta: np.ndarray) -> LowRankFactor | None:
+        """The factor, if it is a low-rank model's and has these rates."""
+        is_same = len(self.tuning.model_knots) and np.array_equal(theta[:-2], self.theta[:-2])
+        return cast(LowRankFactor, self.factor) if is_same else None
 
     def _movable(self) -> tuple[np.ndarray, float]:
         """A copy of theta, with a 0 for a lambda_id that is held; and that, or 0."""
@@ -159,21 +205,24 @@ class CollapsedMetropolis:
         self, theta: np.ndarray, log_ratio: float, row: int, rng: np.random.Generator
     ) -> None:
         self._check_stop()
-        factor = self.factor
+        accepted = False
         try:
-            if isinstance(factor, LowRankFactor) and np.array_equal(theta[:-2], self.theta[:-2]):
-                factor = factor.with_variances(theta)
+            if knots := self._with_same_knots(theta):
+                factor: Factor = knots.with_variances(theta)
             else:
-                factor = factorise(self.model, self.tuning, theta, factor.responses)
+                factor = factorise(self.model, self.tuning, theta, self.factor.responses)
             marginal, sigma2 = marginal_of(self.model, self.tuning, factor, self.held), self.sigma2
-            if self.holds_sigma2:
-                log_ratio += marginal.log_density(sigma2) - self.marginal.log_density(sigma2)
-            else:
+            if not self.holds_sigma2:
                 sigma2 = marginal.draw_sigma2(rng)
-                log_ratio += marginal.log_weight(sigma2) - self.marginal.log_weight(self.sigma2)
+                log_ratio += self.marginal.log_proposal(self.sigma2) - marginal.log_proposal(sigma2)
+            new, now = (
+                self._bracket(factor, marginal, sigma2),
+                self._bracket(self.factor, self.marginal, self.sigma2),
+            )
+            accepted = new.exceeds(now, -rng.standard_exponential() - log_ratio)
+            log_ratio += new.value
         except np.linalg.LinAlgError:
             log_ratio = math.nan
-        accepted = log_ratio > -rng.standard_exponential()
         self._counts[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
         if accepted:
             self.factor, self.marginal, self.sigma2 = factor, marginal, sigma2
@@ -200,5 +249,5 @@ class CollapsedMetropolis:
             skeleton = skeleton.with_response(responses)
         self._skeleton = skeleton.with_variances(np.append(skeleton.theta[:-1], held))
         given = self.held, self.sigma2 if self.holds_sigma2 else None
-        sketch = Sketch(self.model, self._skeleton, tuning.model_knots, tuning.sigma2, *given)
+        sketch = Sketch(self.model, self._skeleton, sketch_knots(tuning), tuning.sigma2, *given)
         return sketch.walk(theta, tuning.table, tuning.steps, rng, self._counts)

@@ -51,6 +51,8 @@ class MixtureModel(Inputs):
     held: Held
     sigma_prior: ScalePrior | None
     prior_only: bool
+    # For warm-up alone: the most pivots that a factor may have, or 0 for exact ones.
+    rough_rank: int = 0
 
     @functools.cached_property
     def count(self) -> float:
@@ -60,6 +62,11 @@ class MixtureModel(Inputs):
     @property
     def repeats(self) -> np.ndarray | float:
         return 1.0 if self.outcome.weights is None else np.maximum(self.outcome.weights, 1)
+
+    @functools.cached_property
+    def precisions(self) -> np.ndarray:
+        unit = self.latents.noise_precision if self.latents else 1.0
+        return unit * self.outcome.weighted(self.outcome.trials_or_ones)
 
     @property
     def normal_width(self) -> int:

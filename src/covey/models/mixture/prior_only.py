@@ -6,10 +6,10 @@ import numpy as np
 
 from covey.compiled.kernels import kernel
 from covey.compiled.spike_slab import widened
-from covey.gp.dense import root_of
+from covey.gp.dense import check_dense_size, root_of
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.priors import MixturePrior, select_at_random, slab_quantiles
-from covey.models.mixture.surface import Surface
+from covey.models.mixture.surface import Surface, distinct_rows
 
 # With a lower shape, some draws of sigma2 would overflow.
 _LEAST_SHAPE = 0.2
@@ -61,9 +61,10 @@ class PriorSurface(Surface):
         rates, sd = theta[:-2], (sigma2 * theta[-2]) ** 0.5
         if self.is_low_rank and len(points) > _MOST_EXACT_POINTS:
             return sd * np.array([_waves(points * np.sqrt(2 * rates), rng) for _ in range(count)])
-        distinct, places = np.unique(points * (rates > 0), axis=0, return_inverse=True)
+        distinct, places = distinct_rows(points, rates > 0)
+        check_dense_size(len(distinct), "Pass fewer rows at a time as newdata.")
         root = root_of(kernel(distinct, distinct, rates))
-        return sd * (rng.standard_normal((count, root.shape[1])) @ root.T)[:, places.ravel()]
+        return sd * (rng.standard_normal((count, root.shape[1])) @ root.T)[:, places]
 
     def _marginal(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator

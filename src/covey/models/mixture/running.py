@@ -54,7 +54,7 @@ def run_chains(
 
 
 def _submit(chains: Chains, executor: Any, check_stop: Callable[[], None] | None) -> list[Any]:
-    model, tuning = chains.model, chains.tuning
+    model, tuning = chains.working_model, chains.tuning
     # A short first segment gives an early estimate of the time.
     work = _WORK_PER_SEGMENT * (1 if len(chains.draws) else 0.25)
     # A segment starts by making its sketch, which costs several iterations.

@@ -10,7 +10,7 @@ from covey.families.base import Outcome
 from covey.fixed_effects.collapsing import Collapsed
 from covey.fixed_effects.stated_prior import link_unit
 from covey.formula.design import Design
-from covey.gp.dense import check_dense_size
+from covey.gp.certified import MOST_EXACT_ROWS
 from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
 from covey.models.mixture.chains import SAMPLING, Chains, Progress, reported_draws
 from covey.models.mixture.checkpoint import Checkpoint
@@ -71,7 +71,11 @@ class MixtureSampler(Sampler):
         latents = rows if self.family.augmentation else 0
         if rank is None:
             advice = "Pass rank='auto' for a low-rank approximation with a measured error."
-            check_dense_size(rows, advice)
+            if rows > MOST_EXACT_ROWS:
+                raise ValueError(
+                    f"{rows:,} rows are past the limit of {MOST_EXACT_ROWS:,} for an exact fit. "
+                    f"{advice}"
+                )
             weights, most = design.weights, _MOST_SQUARED_WEIGHTS
             if weights is not None and weights @ weights > most * design.imputations:
                 limit = f"The squares of the weights add up to over {most:g}"

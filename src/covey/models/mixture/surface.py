@@ -1,18 +1,23 @@
-"""h at any exposure profiles, from a mixture's working draws: one factorisation for each draw."""
+"""h at any exposure profiles, from a mixture's working draws: one factor for each draw."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from covey.compiled.kernels import kernel
+from covey.gp.certified import PivotedConditional, PivotedFactor, exact_factor
 from covey.gp.cholesky import DenseFactor
 from covey.gp.covariance import ExactCovariance, KnotCovariance, joint_draws, marginal_draws
+from covey.gp.dense import check_dense_size
 from covey.models.mixture.model import MixtureModel
 from covey.runtime.seeds import generator
 from covey.runtime.workers import Workers, slices
 
 _POINTS_PER_PRODUCT = 4096
+_MOST_KEPT_VALUES = 25_000_000
+# No decision rests on these factors. They move h by under a hundredth of its posterior sd.
+_SPREAD = 1.5
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,12 @@ class Surface:
     draws: np.ndarray
     knots: np.ndarray
     seed: int
+    _kept: dict[int, PivotedConditional] = field(default_factory=dict, init=False)
+    _sizes: list[int] = field(default_factory=list, init=False)
 
     @property
     def is_dense(self) -> bool:
-        """Whether h at many points takes a matrix of them all."""
+        """Whether h at many points is drawn jointly, and exactly."""
         return not len(self.knots)
 
     def parts(self, number: int) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
@@ -35,9 +42,20 @@ class Surface:
         coefficients, sigma2, theta, rest = np.split(self.draws[number], np.cumsum(sizes))
         return self.model.standardised(coefficients), float(sigma2[0]), theta, rest
 
-    def factor(self, number: int) -> DenseFactor:
+    def factor(self, number: int) -> PivotedFactor | DenseFactor:
         _, _, theta, latent = self.parts(number)
-        return DenseFactor(self.model, theta, self.model.responses(latent))
+        return exact_factor(self.model, theta, self.model.responses(latent), _SPREAD)
+
+    def _given(self, number: int) -> PivotedConditional | DenseFactor:
+        """Kept for later calls while there is room. It is the same either way."""
+        if (found := self._kept.get(number)) is None:
+            if isinstance(factor := self.factor(number), DenseFactor):
+                return factor
+            found = factor.conditional(self.parts(number)[0])
+            if found.packed.size + sum(self._sizes) <= _MOST_KEPT_VALUES:
+                self._kept[number] = found
+                self._sizes.append(found.packed.size)
+        return found
 
     def sample(
         self,
@@ -78,27 +96,45 @@ class Surface:
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Profiles on a curve or a grid follow from a few of them, so only those are solved."""
-        (b, sigma2, theta, _), factor = self.parts(number), self.factor(number)
+        (b, sigma2, theta, _), factor = self.parts(number), self._given(number)
         rates, sds = theta[:-2], np.full((count, 1), (sigma2 * theta[-2]) ** 0.5)
-        distinct, places = np.unique(points * (rates > 0), axis=0, return_inverse=True)
+        distinct, places = distinct_rows(points, rates > 0)
+        if isinstance(factor, PivotedConditional):
+            return factor.joint(distinct, sigma2**0.5, count, rng)[:, places]
+        check_dense_size(len(distinct), "Pass fewer rows at a time as newdata.")
         among = kernel(distinct, distinct, rates)
         given = ExactCovariance(among)
         features = given.whiten(factor.features(distinct[given.pivots]))
         whitened = joint_draws(factor.known(b), features, np.eye(len(given.pivots)), sds, rng)
-        return (whitened @ given.whiten(among[:, given.pivots]).T)[:, places.ravel()]
+        return (whitened @ given.whiten(among[:, given.pivots]).T)[:, places]
 
     def _marginal(
         self, number: int, points: np.ndarray, count: int, rng: np.random.Generator
     ) -> np.ndarray:
         """What any knots miss is added, so that a profile far from them is in doubt."""
         b, sigma2, theta, weights = self.parts(number)
+        noise, blocks = (
+            sigma2**0.5 * rng.standard_normal((count, 1)),
+            slices(len(points), _POINTS_PER_PRODUCT),
+        )
         features: Callable[[np.ndarray], np.ndarray]
         if len(self.knots):
             covariance = KnotCovariance(self.knots, theta[:-2])
             known, features = weights @ covariance.root, covariance.features
+        elif isinstance(factor := self._given(number), PivotedConditional):
+            return np.hstack([factor.marginal(points[part], noise) for part in blocks])
         else:
-            factor = self.factor(number)
             known, features = factor.known(b), factor.features
-        noise = (sigma2 * theta[-2]) ** 0.5 * rng.standard_normal((count, 1))
-        blocks = slices(len(points), _POINTS_PER_PRODUCT)
+        noise = noise * theta[-2] ** 0.5
         return np.hstack([marginal_draws(known, features(points[part]), noise) for part in blocks])
+
+
+def distinct_rows(points: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One of each that differ in the `used` columns, and each point's place among those."""
+    places = np.zeros(len(points), dtype=np.intp)
+    for column in points.T[used]:
+        values, own = np.unique(column, return_inverse=True)
+        places = np.unique(places * len(values) + own, return_inverse=True)[1]
+    rows = np.empty(places.max() + 1, dtype=np.intp)
+    rows[places] = np.arange(len(points))
+    return points[rows], places
