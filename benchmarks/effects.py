@@ -88,7 +88,9 @@ def agreement():
         ).fit()
         theirs = pd.concat(
             pd.DataFrame(
-                marginaleffects.avg_slopes(model, variables=[name]).to_dict(as_series=False)
+                marginaleffects.avg_slopes(
+                    model, variables={name: 1} if data[name].dtype.kind in "if" else name
+                ).to_dict(as_series=False)
             ).sort_values("contrast")
             for name in names
         )

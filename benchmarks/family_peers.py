@@ -31,7 +31,8 @@ def numpyro_runs(posterior, warmup, draws):
         gammaln=special.gammaln,
         sigmoid=special.expit,
     )
-    for mass in ("diagonal", "dense"):
+    # Past 100 dimensions a dense matrix takes minutes to adapt, and mixes far worse.
+    for mass in ("diagonal", "dense")[: 1 + (len(posterior.origin) <= 100)]:
 
         def run(key, dense=mass == "dense"):
             move = NUTS(potential_fn=lambda z: -posterior.log_density(z, ops), dense_mass=dense)

@@ -180,14 +180,40 @@ def test_each_imputed_table_averages_over_its_own_rows():
 
 
 @pytest.mark.parametrize(
-    "term", ["cut(z, c(0, 3, 6, 9))", "I(z > 4)", "I(x * (z > 4))", "floor(z)", "sqrt(z - 1)"]
+    ("term", "ends"),
+    [
+        ("cut(z, c(0, 3, 9))", (2, 6)),
+        ("I(z > 8)", (5, 9)),
+        ("I(z == 4)", (4, 6)),
+        ("I(x * (z > 4))", (3, 7)),
+        ("sqrt(z - 1)", None),
+    ],
 )
-def test_a_number_with_no_slope_moves_between_its_quartiles(term):
+def test_a_number_with_no_slope_moves_between_its_steps(term, ends):
     data = DATA.assign(z=DATA.z.round())
+    if not ends:
+        data = DATA.assign(z=DATA.z.clip(2) - 1)
+        ends = data.z.quantile([0.25, 0.75])
     fit = covey.glm_cmcmc(f"case ~ x + {term}", data, "binomial", seed=1)
-    found, (first, second) = fit.effects("z", draws=True), by_hand(fit, data, "z", [3, 7])
-    assert found.columns.tolist() == [("z", "7 - 3")]
+    found, (first, second) = fit.effects("z", draws=True), by_hand(fit, data, "z", ends)
     assert_draws(found, second - first)
+
+
+def test_a_log_that_bends_within_a_tiny_part_of_an_sd():
+    data = DATA.assign(income=np.exp(DATA.z + 4) * DATA.male)
+    fit = covey.glm_cmcmc("y ~ log(income + 1)", data, seed=1)
+    expected = fit.draws["log(income + 1)"] * (1 / (data.income + 1)).mean()
+    assert_draws(fit.effects(draws=True), expected)
+
+
+@pytest.mark.parametrize("index", [range(1, 401), np.arange(400) % 50])
+def test_by_follows_the_rows_that_were_dropped(index):
+    data = DATA.assign(x=DATA.x.where(DATA.index % 7 != 0)).set_axis(index)
+    with pytest.warns(covey.MissingDataWarning):
+        fit = covey.glm_cmcmc("y ~ x * z", data, seed=1)
+    expected = fit.effects("x", by="g", newdata=data.dropna())["mean"]
+    for by in (data.g, data.g.to_numpy(), data.dropna().g):
+        np.testing.assert_allclose(fit.effects("x", by=by)["mean"], expected)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def test_an_influential_row_is_refitted_to_its_exact_density(x, y):
     assert (loo.n_unreliable, loo.refitted.idxmax(), loo.refitted.sum()) == (0, 7, 1)
     assert loo.pointwise.elpd[7] == pytest.approx(truth, abs=0.4)
     assert loo.elpd + loo.p_loo == pytest.approx(plain.elpd + plain.p_loo)
-    assert "Refits replaced 1 row" in repr(loo)
+    assert "Refits replaced 1 influential row" in repr(loo)
+    assert fit.kfold(20).pointwise.elpd[7] == pytest.approx(truth, abs=0.4)
     if not x:
         assert plain.pointwise.elpd[7] > truth + 1
 
@@ -88,6 +89,12 @@ def test_a_refit_leaves_out_one_unit_of_a_frequency_and_all_of_a_sampled_row(kin
     )
     weights[5] = 1 if kind == "weights" else 0
     assert found == (pytest.approx(exact(data, 5, weights), abs=0.35), True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_row_with_a_coefficient_of_its_own_is_refitted_whatever_its_k(seed):
+    data = line(60).assign(own=np.arange(60) == 0)
+    assert covey.glm_cmcmc("y ~ x + own", data, seed=seed).loo().refitted[0]
 
 
 def test_a_levels_only_row_is_predicted_as_a_new_levels():
@@ -237,6 +244,8 @@ def test_compare_takes_results_of_one_kind():
     folds = {"small": small.kfold(5), "large": large.kfold(5)}
     assert folds["small"].pointwise.fold.equals(folds["large"].pointwise.fold)
     assert not small.kfold(5, seed=1).pointwise.fold.equals(folds["small"].pointwise.fold)
+    with pytest.raises(ValueError, match="their folds differ"):
+        covey.compare({"a": folds["small"], "b": small.kfold(5, seed=1)})
     table = covey.compare(folds)
     assert table.elpd_diff["small"] == pytest.approx(folds["small"].elpd - folds["large"].elpd)
     assert covey.compare({"a": small.loo(), "b": large}).equals(

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,9 @@ from covey.formula.new_rows import new_rows
 from covey.formula.parts import Expression
 from covey.formula.table import Columns
 
-# A slope is a difference over this many sds: short enough for a curve, long enough for rounding.
-_STEP, _LEAST_STEP = 1e-4, 1e-9
-_POINTS, _ZOOMS = 257, 4
+# A slope is a difference over this many sds, or over shorter steps until it is so nearly settled.
+_STEP, _SHORTER, _SHORTENINGS, _SETTLED = 1e-4, 16, 6, 1e-3
+_POINTS, _ZOOMS, _MOST_ROWS, _MOST_STEPS = 257, 4, 10_000, 12
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,47 @@ class Predictor:
             is_plain and self.is_additive and all(self.name not in own.columns for own in smooths)
         )
 
-    @property
-    def has_slope(self) -> bool:
-        """Not if some term jumps with it, or rises without limit as a square root does from 0."""
-        return all(own.is_lookup or self._is_smooth(own) for own in self._uses)
+    @functools.cached_property
+    def step(self) -> float | None:
+        """Over which a difference is its slope. A power of two adds to a number without rounding.
 
-    def step(self, least: float = 0.0) -> float:
-        """At least `least` sds. A power of two adds to a number without rounding."""
-        column = self.column.astype(float)
-        sd, lowest = column.std() or 1.0, column.min()
-        # A log bends within a small part of its least value.
-        step = min(_STEP * sd, 1e-3 * lowest) if lowest > 0 else _STEP * sd
-        return 2.0 ** math.floor(math.log2(max(step, max(least, _LEAST_STEP) * sd)))
+        None if some term jumps with it, or rises without limit as a square root does from 0.
+        """
+        computed = [own for own in self._uses if not own.is_lookup]
+        step = 2.0 ** math.floor(math.log2(_STEP * (self.column.astype(float).std() or 1.0)))
+        try:
+            if any(
+                own.code in self.design.levels or self._jumps_between_rows(own) for own in computed
+            ):
+                return None
+            for _ in range(_SHORTENINGS):
+                if all(self._has_settled(own, step) for own in computed):
+                    return step
+                step /= _SHORTER
+        except ValueError:  # A pole, or the end of a term's domain.
+            pass
+        return None
+
+    def steps(self) -> np.ndarray | None:
+        """If the terms that jump take few values, the middle one of its own for each of those."""
+        ordered, keys = np.sort(self.column.astype(float)), []
+        for own in self._uses:
+            if not own.is_lookup:
+                values = self._values(own, self.set_to(self._held(own, len(ordered)), ordered))
+                keys += [values] * (len(np.unique(values, axis=0)) <= _MOST_STEPS)
+        classes = (
+            np.unique(np.hstack(keys), axis=0, return_inverse=True)[1].ravel()
+            if keys
+            else ordered * 0
+        )
+        if not 0 < classes.max() < _MOST_STEPS:
+            return None
+        return np.sort(
+            [
+                np.quantile(ordered[classes == one], 0.5, method="lower")
+                for one in np.unique(classes)
+            ]
+        )
 
     def as_fitted(self, values: Any, columns: list[str], with_groups: bool) -> Column:
         """The user's values for it, or an error if the formula cannot take them."""
@@ -112,26 +141,52 @@ class Predictor:
         expressions = self.design.formula.expressions(response=False)
         return [expression for expression in expressions if self.name in expression.columns]
 
-    def _is_smooth(self, expression: Expression) -> bool:
-        """Zooms in on the steepest place. Only a finite slope then stops growing."""
-
-        def values_at(columns: Columns) -> np.ndarray:
-            value = cast(Numbers, Evaluator(columns, self.design.transforms)(expression))
+    def _values(self, expression: Expression, columns: Columns) -> np.ndarray:
+        value = Evaluator(columns, self.design.transforms)(expression)
+        if isinstance(value, Numbers):
             return np.column_stack([*value.columns.values()])
+        return value.values.codes[:, None]
 
-        if expression.code in self.design.levels:
-            return False
-        observed = values_at(self.design.columns)
-        # Any other column in it is held where it does not make the term 0.
-        row = int(np.abs(observed).sum(axis=1).argmax())
-        held, sizes = self.design.columns.subset(np.full(_POINTS, row)), np.ptp(observed, axis=0)
+    def _held(self, expression: Expression, count: int) -> Columns:
+        """Copies of a row in which the term's other columns do not make it 0."""
+        columns = self.design.columns
+        columns = replace(
+            columns, values={name: columns.values[name] for name in expression.columns}
+        )
+        is_alone = len(columns.values) == 1
+        row = 0 if is_alone else np.abs(self._values(expression, columns)).sum(axis=1).argmax()
+        return columns.subset(np.full(count, row))
+
+    def _has_settled(self, expression: Expression, step: float) -> bool:
+        """Whether a much shorter step from the observed values gives the same slopes."""
+        columns, column = self.design.columns, self.column.astype(float)
+        if len(columns) > _MOST_ROWS:  # A sample, with the lowest and the highest.
+            rows = np.append(
+                np.arange(0, len(column), len(column) // _MOST_ROWS),
+                [column.argmin(), column.argmax()],
+            )
+            columns, column = columns.subset(rows), column[rows]
+        here, near, far = (
+            self._values(expression, self.set_to(columns, column + own))
+            for own in (0, step / _SHORTER, step)
+        )
+        gaps = np.abs(far - here - _SHORTER * (near - here)).sum(axis=0)
+        return bool(
+            (
+                gaps <= _SETTLED * np.abs(far - here).sum(axis=0) + 1e-14 * np.abs(here).sum(axis=0)
+            ).all()
+        )
+
+    def _jumps_between_rows(self, expression: Expression) -> bool:
+        """Zooms in on the steepest place. Only a finite slope then stops growing."""
+        held, sizes = self._held(expression, _POINTS), None
         low, high, jumps = float(self.column.min()), float(self.column.max()), [0.0]
         for _ in range(_ZOOMS):
-            try:
-                values = values_at(self.set_to(held, grid := np.linspace(low, high, _POINTS)))
-            except ValueError:  # A pole between the observed values.
-                return False
+            values = self._values(
+                expression, self.set_to(held, grid := np.linspace(low, high, _POINTS))
+            )
+            sizes = np.ptp(values, axis=0) if sizes is None else sizes
             gaps = np.nan_to_num(np.abs(np.diff(values, axis=0)) / sizes).max(axis=1)
             low, high = grid[gaps.argmax() :][:2]
             jumps.append(gaps.max())
-        return bool(jumps[-1] < 1e-7 or jumps[-1] * (_POINTS - 1) < 2 * jumps[-2])
+        return bool(jumps[-1] > 1e-7 and jumps[-1] * (_POINTS - 1) > 2 * jumps[-2])

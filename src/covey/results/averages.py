@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,8 @@ from covey.results.rows import as_rows, free_directions, undetermined
 from covey.runtime.workers import Workers
 from covey.terms.term import ByBlock, Rows, Term
 
-# In sds. h is drawn to a tolerance, in which a shorter step would be lost.
-_KERNEL_STEP = 2e-3
+# h is drawn to a tolerance, in which a slope over fewer of the usual steps would be lost.
+_KERNEL_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Averages:
     def slope(self, predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
         """And the average itself."""
         name, is_in_kernel = predictor.name, self._is_in_kernel(predictor)
-        step = predictor.step(_KERNEL_STEP * is_in_kernel)
+        step = cast(float, predictor.step) * (_KERNEL_STEPS if is_in_kernel else 1)
         if predictor.is_linear and not is_in_kernel:
             ends = np.array([0, step := step * 2**13])
             coefficient = self._shifts(predictor, ends)[1, : self._count] / step

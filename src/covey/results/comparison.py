@@ -48,6 +48,7 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
         try:
             _check_alike(fits[first], own)
             orders[name] = _matching_rows(fits[first]._observed, own._observed)
+            _check_folds(fits[first], own, orders[name])
         except ValueError as reason:
             raise ValueError(f"{first!r} and {name!r} cannot be compared: {reason}.") from None
     found = {name: own if isinstance(own, Loo) else own.loo() for name, own in fits.items()}
@@ -69,6 +70,16 @@ def _check_alike(one: Any, other: Any) -> None:
 
     if kind(one) != kind(other):
         raise ValueError(f"one is judged by {kind(one)}, and the other by {kind(other)}")
+
+
+def _check_folds(one: Any, other: Any, order: np.ndarray) -> None:
+    """The luck of the folds would otherwise pass for a difference between the models."""
+    if (
+        isinstance(one, Loo)
+        and one.folds
+        and not np.array_equal(one._folding, other._folding[order])
+    ):
+        raise ValueError("their folds differ. Give both one seed and by, and their rows one order")
 
 
 def _matching_rows(one: Observed, other: Observed) -> np.ndarray:

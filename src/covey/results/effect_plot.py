@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covey.errors import check_choice
 from covey.formula.columns import Column
 from covey.formula.counterfactuals import Predictor
 from covey.formula.levels import written
@@ -45,8 +44,9 @@ def effect(
         Predictor(model.design, check_column("predictor", predictor, posterior)),
         model.outcome.family,
     )
-    check_choice("data", data or "raw", ("adjusted", "raw"))
-    if by == predictor:
+    if data is not None and not (isinstance(data, str) and data in ("adjusted", "raw")):
+        raise ValueError("data must be 'adjusted', 'raw' or None. The plot shows the fitted rows.")
+    if by is not None and check_column("by", by, posterior) == predictor:
         raise ValueError("by must be another column than predictor.")
     values = along.span()
     lines, line_of = _lines(posterior, by)
@@ -107,8 +107,9 @@ def effect(
         top = min(max(getattr(one, f"get_{which}lim")()[1] for one in axes), 1.02)
         for one in axes:
             one.set(**{f"{which}lim": (-0.02 * top, top)})
-    if data == "adjusted" and {*posterior.columns} - {predictor, by} and not family.has_cuts:
-        axes[0].set_title("With the data, adjusted for the other columns", fontsize=10)
+    has_others = {*posterior.columns} - {predictor, by} or not posterior.is_of_design
+    if data == "adjusted" and has_others and not family.has_cuts:
+        axes[0].set_title("With the data, adjusted for the other terms", fontsize=10)
     if by:
         figures.legend(axes[-1], plain(by))
     return axes if family.has_cuts else axes[0]

@@ -137,9 +137,10 @@ def effects(
 
 def check_column(argument: str, name: Any, posterior: Posterior) -> str:
     if not isinstance(name, str) or name not in posterior.columns:
+        name = name if np.isscalar(name) or name is None else type(name).__name__
         hint = (
             suggestion(str(name), posterior.columns)
-            or f" The model uses {listed(posterior.columns, 20)}."
+            or f" The model uses {listed(posterior.columns, 20) or 'none'}."
         )
         raise ValueError(f"{argument} must name a column of the model, not {name!r}.{hint}")
     return name
@@ -171,13 +172,15 @@ def _comparisons(posterior: Posterior, variable: Any, at: Any) -> list[_Comparis
 
 
 def _usual(predictor: Predictor, posterior: Posterior) -> _Comparison:
-    """A number that has no slope, as in `cut(x)`, moves between its quartiles."""
+    """A number that has no slope, as in `cut(x)`, moves between its steps or its quartiles."""
     if predictor.is_factor:
         if len(levels := predictor.levels) < 2:
             raise ValueError(f"{predictor.name} has one value in the data, so it needs at=(a, b).")
         return _Comparison(predictor, levels)
-    if predictor.has_slope:
+    if predictor.step:
         return _Comparison(predictor, None)
+    if (steps := predictor.steps()) is not None:
+        return _Comparison(predictor, steps)
     column = predictor.column.astype(float)
     ends = np.array([posterior.model.outcome.quantile(column, level) for level in (0.25, 0.75)])
     return _Comparison(predictor, ends if np.ptp(ends) else np.array([column.min(), column.max()]))

@@ -9,14 +9,18 @@ from covey.errors import listed, suggestion
 from covey.formula.columns import as_stored, as_typed
 from covey.formula.table import Columns, Table
 
+_MOST_COLUMNS = 8
+
 
 def read_by(by: Any, rows: Columns, tables: int, newdata: Any = None) -> pd.DataFrame:
     """The values of each of `rows`, which may be of several stacked tables.
 
     A column of the model or of `newdata` is given by its name, and any other as a Series.
     """
-    found = {}
-    for one in by if isinstance(by, list | tuple) else [] if by is None else [by]:
+    found, is_list = {}, isinstance(by, list | tuple)
+    if is_list and len(by) > _MOST_COLUMNS and all(map(np.isscalar, by)):
+        raise ValueError("by takes names, or a Series or array of values, but not a list of them.")
+    for one in by if is_list else [] if by is None else [by]:
         name = one.strip() if isinstance(one, str) else str(getattr(one, "name", None) or "by")
         if name in found:
             raise ValueError(f"by has {name!r} twice.")
@@ -58,19 +62,22 @@ def _aligned(name: str, values: Any, rows: Columns, tables: int) -> Any:
     """A pandas Series is matched by its labels, and anything else by position."""
     if np.ndim(values) != 1:
         raise TypeError("by must be a column's name, a Series or an array, or a list of those.")
-    given, index = Table({name: values}).read([name]), rows.used_index[: len(rows) // tables]
-    if given.index.equals(index) or (
-        not isinstance(values, pd.Series) and len(given) == len(index)
-    ):
-        places = np.arange(len(index))
-    elif given.index.is_unique and (isinstance(values, pd.Series) or index.dtype.kind in "iu"):
-        places = given.index.get_indexer(index)
-    else:
-        places = np.array([-1])
-    is_ambiguous = not isinstance(values, pd.Series) and not index.is_monotonic_increasing
-    if places.min() < 0 or (is_ambiguous and len(given) != len(index)):
+    given, count = Table({name: values}).read([name]), len(rows) // tables
+    whole, used, is_labelled = (
+        rows.index[: len(rows.index) // tables],
+        rows.used_index[:count],
+        isinstance(values, pd.Series),
+    )
+    places = np.array([-1])
+    if given.index.equals(whole) if is_labelled else len(given) == len(whole):
+        places = np.arange(len(rows.index))[rows.positions(slice(None))][:count]
+    elif given.index.equals(used) if is_labelled else len(given) == count:
+        places = np.arange(count)
+    elif is_labelled and given.index.is_unique:
+        places = given.index.get_indexer(used)
+    if places.min() < 0:
         raise ValueError(
-            f"by has {len(given):,} values of {name}, which cannot be matched to the "
-            f"{len(index):,} rows used. Pass a pandas Series on the data's index."
+            f"by has {len(given):,} values of {name}, which cannot be matched to the {count:,} "
+            "rows used. Pass one for each of those, or a pandas Series that has their labels once."
         )
     return given.values[name][np.tile(places, tables)]

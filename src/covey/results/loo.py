@@ -1,6 +1,7 @@
 """The result of cross-validation."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,8 @@ class Loo:
     by: tuple[str, ...] = ()
     _refitted: np.ndarray | bool = field(default=False, kw_only=True)
     _has_untried: bool = field(default=False, kw_only=True)
+    # For each row, a number that stands for how it was split among the folds.
+    _folding: Any = field(default=None, kw_only=True)
     _observed: Observed | None = field(default=None, kw_only=True)
 
     @property
@@ -82,10 +85,16 @@ class Loo:
     def verdict(self) -> str:
         """Whether the estimate is reliable, in words."""
         bar, refits = f"{self.highest_k:.2g}", int(self.refitted.sum())
+        if self.folds and self.n_unreliable:
+            return (
+                f"The estimates of {count(self.n_unreliable, 'row')} rest on a few draws, and are "
+                "likely too low. The worst is row "
+                f"{self.pointwise['elpd'][self._is_unreliable].idxmin()}."
+            )
         if self.folds:
             return "Each fold was predicted by a fit without it."
         if not self.n_unreliable and refits:
-            mended = f"Refits replaced {count(refits, 'row')} with a Pareto k over {bar}"
+            mended = f"Refits replaced {count(refits, 'influential row')}"
             return f"{mended}, so the estimate is reliable."
         if not self.n_unreliable:
             return f"Every Pareto k is under {bar}, so the estimate is reliable."
@@ -93,7 +102,7 @@ class Loo:
         if self._has_untried:
             advice = (
                 " A refit takes about as long as the fit, so not all were started. Call "
-                f"loo(refit={refits + self.n_unreliable}), or use kfold()."
+                f"loo(refit={refits + self.n_unreliable})."
             )
         return (
             f"{self.n_unreliable:,} of {len(self.pointwise):,} rows have a Pareto k over {bar}, so "

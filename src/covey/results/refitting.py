@@ -18,6 +18,8 @@ _FOLD_ESS, _MOST_ROW_ESS = 1000, 4000
 # Many rows are first judged on so few draws, which serve for those whose log density has so small
 # an sd. The sum's error is then a fifth of what other folds would change it by.
 _MANY_ROWS, _FEW_DRAWS, _STEADY = 2000, 256, 0.1
+# A mean that rests on fewer draws is bridged, for a share of the rows that `loo` would refit.
+_LEAST_DRAWS, _REFITS_PER_BRIDGE = 8, 10
 # Two fits are bridged if so many draws could be from either. Otherwise a fit goes between them,
 # with a power that moves the log weights by so many sds; up to so many times.
 _LEAST_OVERLAP, _STEP, _MOST_RUNGS = 30, 3.0, 12
@@ -44,47 +46,57 @@ class Refitter:
         table = self.table
         fitted = self.criticism.log_densities(table, table.usual_draws, self.workers)(rows)
         for at, row in enumerate(rows.tolist()):
+            weights = self.weights
+            weights[row] = 0 if table.model.is_survey else weights[row] - 1
             with self.workers.progress.held("Refitting without influential rows", at / len(rows)):
-                yield self._without_row(row, fitted[:, at])
+                yield self._bridged(
+                    weights, row, None, None if table.model.is_survey else fitted[:, at]
+                )
 
     def by_folds(
         self, folds: Iterator[np.ndarray], count: int, seed: int
-    ) -> tuple[np.ndarray, int]:
-        """From each fold's weights of the rows: their elpd and p_loo, and how many fits failed."""
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        """From each fold's weights: the rows' elpd and p_loo, if they are sound; and failures."""
         weights, table, failures = self.weights, self.table, 0
-        outcome, total = table.model.outcome, np.zeros(len(weights))
+        outcome, total, is_sound = (
+            table.model.outcome,
+            np.zeros(len(weights)),
+            np.ones(len(weights), dtype=bool),
+        )
         repeats = table.repeats(table.fitted_rows, (outcome.y, outcome.trials))
         are_many = len(repeats.chosen if repeats else weights) > _MANY_ROWS and table.is_of_design
+        bridges = self.criticism.usual_refits(len(weights)) // _REFITS_PER_BRIDGE
 
         def densities(fit: Posterior, rows: np.ndarray, few: int) -> np.ndarray:
             places: np.ndarray | slice = slice(None)
             if repeats:
-                is_used = (
-                    np.bincount(kinds := repeats.places[rows], minlength=len(repeats.chosen)) > 0
-                )
+                kinds = repeats.places[rows]
+                is_used = np.bincount(kinds, minlength=len(repeats.chosen)) > 0
                 rows, places = repeats.chosen[is_used], (is_used.cumsum() - 1)[kinds]
-            found, sds = self._log_means(fit, rows, few if are_many else None)
-            if are_many and (unsteady := ~(sds < _STEADY)).any():
-                found[unsteady] = self._log_means(fit, rows[unsteady], None)[0]
-            return found[places]
+            found = self._log_means(fit, rows, few if are_many else None)
+            if are_many and (unsteady := ~(found[1] < _STEADY)).any():
+                found[:, unsteady] = self._log_means(fit, rows[unsteady], None)
+            return found[:, places]
 
         for number, held in enumerate(folds):
-            if len(rows := np.flatnonzero(held)):
-                with self.workers.progress.held("Refitting by folds", number / count):
-                    fit = self._fitted(
-                        weights - held,
-                        _FOLD_ESS,
-                        generator(seed, REFIT, table.model.number, number),
-                    )
-                    total[rows] += held[rows] * densities(fit, rows, _FEW_DRAWS)
-                failures += not fit.record.convergence.is_reached
-        elpd = total / weights
-        return np.column_stack(
-            [elpd, densities(table, np.arange(len(elpd)), _FEW_DRAWS // 4) - elpd]
-        ), failures
+            if not len(rows := np.flatnonzero(held)):
+                continue
+            with self.workers.progress.held("Refitting by folds", number / count):
+                rng = generator(seed, REFIT, table.model.number, number)
+                fit = self._fitted(weights - held, _FOLD_ESS, rng)
+                logs, _, draws = densities(fit, rows, _FEW_DRAWS)
+                is_weak = ~(draws >= _LEAST_DRAWS)
+                for at in np.flatnonzero(is_weak)[np.argsort(logs[is_weak])[:bridges]].tolist():
+                    logs[at], is_reliable = self._bridged(weights - held, int(rows[at]), fit, None)
+                    is_weak[at], bridges = not is_reliable, bridges - 1
+            total[rows] += held[rows] * logs
+            is_sound[rows[is_weak]] = False
+            failures += not fit.record.convergence.is_reached
+        elpd, fitted = total / weights, densities(table, np.arange(len(total)), _FEW_DRAWS // 4)[0]
+        return np.column_stack([elpd, fitted - elpd]), is_sound, failures
 
     def _log_means(self, fit: Posterior, rows: np.ndarray, draws: int | None) -> np.ndarray:
-        """Of the density of a further unit of each row; and the sd of its log."""
+        """Of the density of a further unit of each row; its log's sd; and the draws that count."""
         chosen = fit.usual_draws
         if draws and draws < len(chosen):
             chosen = np.random.default_rng(0).choice(chosen, draws, replace=False)
@@ -92,7 +104,14 @@ class Refitter:
 
         def of_block(block: slice) -> np.ndarray:
             values = np.require(logs(rows[block]).T, float, ["C", "W"])
-            return np.array([log_means(values), moments(values)[1]])
+            means, sds, draws = (
+                log_means(values),
+                moments(values)[1],
+                np.full(len(values), 1.0 * len(chosen)),
+            )
+            if (varied := ~(sds < 1)).any():
+                draws[varied] *= np.exp(2 * means[varied] - log_means(2 * values[varied]))
+            return np.array([means, sds, draws])
 
         return np.hstack([*self.workers.map(of_block, fit.blocks(len(rows), len(chosen)))])
 
@@ -104,26 +123,30 @@ class Refitter:
             *self.criticism.refitted(self.table, weights, ess, rng, self.workers)
         )
 
-    def _without_row(self, row: int, fitted: np.ndarray) -> tuple[float, bool]:
-        """The density is the ratio of the evidence with the row to that without.
+    def _bridged(
+        self, others: np.ndarray, row: int, without: Posterior | None, fitted: np.ndarray | None
+    ) -> tuple[float, bool]:
+        """The density of a row given the `others`' weights: its evidence over that without it.
 
-        An outlier's would come of a few draws in the tail of the fit without it. So the ratio is
+        An outlier's would come of a few draws in the tail of the fit `without` it. So the ratio is
         bridged from the draws of both fits, and of any between that have a power of the row.
+        `fitted` is its log density at the draws of the fit with it. Either is made if not given.
         """
         table, converged = self.table, []
         rng = generator(table.record.seed, REFIT, table.model.number, row)
-        others = 0 if table.model.is_survey else self.weights[row] - 1
 
-        def logs_at(power: float) -> np.ndarray:
-            weights = self.weights.copy()
-            weights[row] = others + power
-            fit = self._fitted(weights, _MOST_ROW_ESS, rng)
+        def logs_at(power: float, fit: Posterior | None = None) -> np.ndarray:
+            weights = others.copy()
+            weights[row] += power
+            fit = fit or self._fitted(weights, _MOST_ROW_ESS, rng)
             converged.append(fit.record.convergence.is_reached)
-            logs = self.criticism.log_densities(fit, fit.usual_draws, self.workers, power < 1)
-            return logs(np.array([row]))[:, 0]
+            is_further = power < 1
+            return self.criticism.log_densities(fit, fit.usual_draws, self.workers, is_further)(
+                np.array([row])
+            )[:, 0]
 
-        logs, power, elpd = logs_at(0), 0.0, 0.0
-        fitted = logs_at(1) if table.model.is_survey else fitted
+        logs, power, elpd = logs_at(0, without), 0.0, 0.0
+        fitted = logs_at(1) if fitted is None else fitted
         for _ in range(_MOST_RUNGS if self.criticism.is_conditional else 0):
             if bridged((1 - power) * logs, (1 - power) * fitted)[1] >= _LEAST_OVERLAP:
                 break

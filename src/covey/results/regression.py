@@ -96,6 +96,8 @@ class RegressionFit(PredictingFit[State]):
         -----
         ConvergenceWarning
             If the fit of some fold ends short of its targets.
+        LooWarning
+            If some row's estimate is unreliable.
 
         Examples
         --------
@@ -107,7 +109,10 @@ class RegressionFit(PredictingFit[State]):
         """
         self._check_posterior("kfold")
         seed = 0 if seed is None else seed
-        return validation.by_folds(self._posterior, k, by, seed, self._refitters, self._runtime)
+        found = validation.by_folds(self._posterior, k, by, seed, self._refitters, self._runtime)
+        if found.n_unreliable:
+            warn(found.verdict, LooWarning)
+        return found
 
     def r2(self, *, level: float = 0.95, **options: Any) -> pd.Series:
         """Bayesian R²: the variance of the fitted means, over that and the residuals' together.

@@ -18,6 +18,8 @@ from covey.runtime.seeds import FOLDS, generator
 from covey.runtime.workers import Runtime, Workers
 
 _LEAST_DRAWS = 100
+# A row past both is refitted too: its k may be low only as its largest weights were never drawn.
+_DOUBTFUL_K, _DOUBTFUL_P = 0.5, 0.5
 
 Refitters = Callable[[Workers], list[Refitter]]
 
@@ -49,14 +51,17 @@ def leave_one_out(
     """`found` is `by_importance`. The `most` rows with the highest Pareto k are refitted."""
     bar, found = highest_k(min(len(table.usual_draws) for table in posterior.tables)), found.copy()
     shapes = np.nan_to_num(found[:, :, 2], nan=np.inf)
-    doubtful = np.flatnonzero((worst := shapes.max(axis=0)) > bar)
+    is_doubtful = shapes > bar
+    if posterior.is_of_design:
+        is_doubtful |= (shapes > _DOUBTFUL_K) & (found[:, :, 1] > _DOUBTFUL_P)
+    doubtful, worst = np.flatnonzero(is_doubtful.any(axis=0)), shapes.max(axis=0)
     rows = doubtful[np.argsort(-worst[doubtful], kind="stable")[:most]]
     is_mended = np.zeros(len(worst), dtype=bool)
     is_mended[rows] = True
 
     def refit(workers: Workers) -> None:
-        for own, values, its_shapes in zip(refitters(workers), found, shapes, strict=True):
-            some = rows[its_shapes[rows] > bar]
+        for own, values, wanted in zip(refitters(workers), found, is_doubtful, strict=True):
+            some = rows[wanted[rows]]
             for row, (elpd, is_reliable) in zip(some, own.without_rows(some), strict=True):
                 values[row, :2] = elpd, values[row, :2].sum() - elpd
                 is_mended[row] &= is_reliable
@@ -68,7 +73,7 @@ def leave_one_out(
         _result(posterior, found),
         highest_k=bar,
         _refitted=is_mended,
-        _has_untried=len(doubtful) > len(rows),
+        _has_untried=bool((worst > bar).sum() > len(rows)),
     )
 
 
@@ -99,10 +104,10 @@ def by_folds(
 
     with runtime.working() as workers:
 
-        def each() -> list[tuple[np.ndarray, int]]:
+        def each() -> list[tuple[np.ndarray, np.ndarray, int]]:
             return [own.by_folds(folds(own.weights), k, seed) for own in refitters(workers)]
 
-        found, failures = zip(*workers.interruptibly(posterior.order, each), strict=True)
+        found, are_sound, failures = zip(*workers.interruptibly(posterior.order, each), strict=True)
     if sum(failures):
         warn(
             f"{sum(failures)} of the {k * len(tables)} fits of kfold() did not converge, so its "
@@ -112,7 +117,13 @@ def by_folds(
     result = _result(posterior, np.pad(found, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan))
     if not splits_rows:
         result.pointwise["fold"] = fold_of + 1
-    return replace(result, folds=k, by=tuple(labels), _refitted=np.ones(rows, dtype=bool))
+    return replace(
+        result,
+        folds=k,
+        by=tuple(labels),
+        _refitted=np.all(are_sound, axis=0),
+        _folding=fold_of if not splits_rows else generator(seed, FOLDS).random(rows),
+    )
 
 
 def observed(posterior: Posterior) -> Observed:

@@ -16,8 +16,9 @@ from covey.runtime.workers import Workers, slices
 
 _POINTS_PER_PRODUCT = 4096
 _MOST_KEPT_VALUES = 25_000_000
-# No decision rests on these factors. They move h by under a hundredth of its posterior sd.
-_SPREAD = 1.5
+# In sds of the noise, what a row's h may lack, times the root of the rows. No decision rests on
+# these factors, and they move h by about a hundredth of its posterior sd or less.
+_LEFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Surface:
 
     def factor(self, number: int) -> PivotedFactor | DenseFactor:
         _, _, theta, latent = self.parts(number)
-        return exact_factor(self.model, theta, self.model.responses(latent), _SPREAD)
+        spread = _LEFT * len(self.model.points) ** 0.5
+        return exact_factor(self.model, theta, self.model.responses(latent), spread)
 
     def _given(self, number: int) -> PivotedConditional | DenseFactor:
         """Kept for later calls while there is room. It is the same either way."""

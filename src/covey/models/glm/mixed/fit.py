@@ -199,7 +199,9 @@ class MixedFit(GlmFit):
         def of_predictor(group_effects: str = "zero", **options: Any) -> Any:
             posterior = self._posterior_with(group_effects)
             for name in options.get("predictor"), options.get("by"):
-                if name in self._posterior.columns and name not in posterior.columns:
+                if isinstance(name, str) and name in {*self._posterior.columns} - {
+                    *posterior.columns
+                }:
                     raise ValueError(
                         f"{name!r} is only in group terms, which this plot leaves out. Pass "
                         "group_effects='fitted', or see plot('ranef')."
