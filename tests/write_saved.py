@@ -90,9 +90,16 @@ CASES = {
     "kmr": lambda: kmr("case", table(10)),
     "kmr_nugget": lambda: kmr("cbind(ill, 20 - ill)", table(10)),
     "kmr_low_rank": lambda: kmr("cbind(ill, 20 - ill)", table(), rank=5),
+    "gaussian_kmr": lambda: kmr("y", table(10), family="gaussian"),
+    "poisson_kmr": lambda: kmr("events", table(10), family="poisson"),
     "imputed_kmr": lambda: kmr("case", [one[:8] for one in imputed()]),
     "mixture": lambda: mixture("y", table()),
     "grouped_mixture": lambda: mixture("y", table(), **GROUPS),
+    "modified_mixture": lambda: covey.kmr_mixture(
+        "y ~ w", table(), ["z1", "scale(exp(z2))"], modifier="grade", chains=2, **SHORT
+    ),
+    "count_mixture": lambda: mixture("events", table(), "negative_binomial"),
+    "low_rank_count_mixture": lambda: mixture("events", table(), "poisson", **GROUPS),
     "binary_mixture": lambda: mixture("case", table(), covey.binomial("probit"), id="id", rank=6),
 }
 CHECKPOINTS = {

@@ -17,6 +17,7 @@ from covey.formula.weights import Weighting
 from covey.linalg.qr import QR
 from covey.priors.coefficients import NormalPrior
 from covey.priors.ridge import Ridge
+from covey.priors.scale import scale_priors
 from covey.priors.stated import PriorArguments, StatedPriors
 from covey.results.pooling import pooled
 from covey.results.regression import RegressionFit
@@ -43,6 +44,8 @@ class Sampler(abc.ABC):
     # No coefficient may take a `reserved` name, and rows must be complete in `extra_columns`.
     reserved: Sequence[str] = field(init=False)
     extra_columns: Sequence[str] = field(init=False, default=())
+    # Expressions that it needs, besides the formula's.
+    computed: Sequence[str] = field(init=False, default=())
     # The keys of `prior` besides the coefficients'.
     prior_keys: Sequence[str] = field(init=False, default=())
 
@@ -55,7 +58,13 @@ class Sampler(abc.ABC):
         """Of the coefficients: by default, that of a GLM with no other term."""
         default = None
         if given.needs_default:
-            default = under_default_prior(design, data, (), workers)[0].prior
+            family, means = self.family, self.family.typical_scales(data.original)
+            scales = (
+                []
+                if family.is_linear
+                else scale_priors(family.name, family.parameters, None, means)
+            )
+            default = under_default_prior(design, data, scales, workers)[0].prior
         return coefficient_prior(design, data.original, given, default)
 
     @abc.abstractmethod
@@ -76,7 +85,7 @@ def fit(
     family, reserved, extra = sampler.family, sampler.reserved, sampler.extra_columns
     with runtime.working(verbose) as workers:
         design = build_design(
-            formula, data, workers, reserved, extra, family.is_discrete, weighting
+            formula, data, workers, reserved, extra, family.is_discrete, weighting, sampler.computed
         )
         sampler.check_size(design)
         outcome = design.outcome(family)

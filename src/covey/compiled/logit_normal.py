@@ -33,6 +33,10 @@ def _mode(mean: Vector, sd: Vector, y: Vector, trials: Vector) -> tuple[Vector, 
     weight = sd * successes * failures / (trials + 1.0)
     z = weight * (maths.log(successes / failures) - mean) / (1.0 + sd * weight)
     low, high, precision = sd * (y - trials), sd * y, fill(1.0)
+    # Below this, under one success is expected, which is the nearer bound if trials are many.
+    scarce = 0.0 - (mean + maths.log(trials + 1.0)) / sd
+    scarce = if_less(scarce, 0.0 - sd, scarce, 0.0 - sd)
+    low = if_less(low, scarce, scarce, low)
     z = if_less(z, low, low, if_less(high, z, high, z))
     for step in range(_MOST_NEWTON_STEPS):
         _, slope, curvature = _row(mean + sd * z, y, trials)

@@ -8,7 +8,7 @@ from scipy import special
 from covey.compiled.latents import draw_polya_gamma, draw_utilities
 from covey.compiled.logistic import softplus_and_logistic
 from covey.compiled.logit_normal import logit_normal
-from covey.families.averaging import log_average
+from covey.families.averaging import log_powered
 from covey.families.base import Outcome, Pair, log_choose
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
@@ -109,11 +109,7 @@ class Utilities(Augmentation):
     def log_powered(
         self, outcome: Outcome, eta: np.ndarray, sds: np.ndarray, powers: np.ndarray
     ) -> np.ndarray:
-        def likelihood(at: np.ndarray, derivatives: int) -> list[np.ndarray]:
-            others = outcome.family.derivatives(outcome, at) if derivatives else ()
-            return [special.log_ndtr((2 * outcome.y - 1) * at), *others]
-
-        return log_average(likelihood, eta, sds, powers)
+        return log_powered(outcome, eta, sds, powers)
 
     def mean(self, eta: np.ndarray, sd: float) -> np.ndarray:
         return special.ndtr(eta / np.hypot(1, sd))

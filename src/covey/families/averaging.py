@@ -1,8 +1,11 @@
 """A log-concave likelihood, to a power, averaged over a normal in its linear predictor."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+
+from covey.families.base import Outcome
 
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(25)
 _MOST_NEWTON_STEPS = 60
@@ -36,3 +39,16 @@ def log_average(
         logs = powers * likelihood(means + sds * at, 0)[0] + (point**2 - at**2) / 2
         total = np.logaddexp(total, logs + np.log(weight))
     return total - 0.5 * np.log(precisions)
+
+
+def log_powered(
+    outcome: Outcome, eta: np.ndarray, sds: np.ndarray, powers: np.ndarray, *extras: Any
+) -> np.ndarray:
+    """`log_average` of each row's density, for any family."""
+    family = outcome.family
+
+    def likelihood(at: np.ndarray, derivatives: int) -> list[np.ndarray]:
+        others = family.derivatives(outcome, at, *extras) if derivatives else ()
+        return [family.log_density(outcome, np.minimum(at, 300), *extras), *others]
+
+    return log_average(likelihood, eta, sds, powers)

@@ -52,6 +52,8 @@ class Family(abc.ABC):
     is_discrete: ClassVar[bool] = False
     is_positive: ClassVar[bool] = False
     counts_successes: ClassVar[bool] = False
+    # Whether it is of counts with no upper bound, under the log link.
+    counts_events: ClassVar[bool] = False
     # A likelihood that is not log-concave in eta may level off as a mean goes to 0; or be of the
     # residual y - eta, with tails so heavy that it can leave any row unexplained.
     is_log_concave: ClassVar[bool] = True
@@ -78,11 +80,16 @@ class Family(abc.ABC):
     # the `overdispersed` family.
     moments: ClassVar[Any] = None
     overdispersed: ClassVar[str | None] = None
-    # An `Augmentation`, which opens `kmr_mixture`.
+    # An `Augmentation`, which opens `kmr_mixture` to an outcome that is neither normal nor a count.
     augmentation: ClassVar[Any] = None
     # (outcome, eta, sds, derivatives): the log likelihood with any normal effect of these sds
     # integrated out, then that many of its slope and downward curvature. It opens `kmr`.
+    # For a linear family, that effect is the noise.
     integrated_likelihood: ClassVar[Any] = None
+    # With it, (outcome): what each row's lacks of a log density; and a guess at each row's linear
+    # predictor from its own outcome, with one unit's slope and curvature there.
+    log_normaliser: ClassVar[Any] = None
+    first_guess: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         check_choice(f"The {self.name} family's link", self.link, self.links)

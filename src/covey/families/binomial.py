@@ -173,6 +173,15 @@ class Logit(Binomial):
             found.append(means * (1 - rates))
         return found
 
+    def log_normaliser(self, outcome: Outcome) -> np.ndarray:
+        return log_choose(outcome.trials_or_ones, outcome.y)
+
+    def first_guess(self, outcome: Outcome) -> tuple[np.ndarray, ...]:
+        """Each row's share of successes, drawn a little to that of all."""
+        successes, trials, total = outcome.y, outcome.trials_or_ones, outcome.total
+        rates = (successes + 2 * ((total(successes) + 0.5) / (total(trials) + 1))) / (trials + 2)
+        return special.logit(rates), successes - trials * rates, trials * rates * (1 - rates)
+
 
 @inlined
 def probit_binary(eta: Vector, sign: Vector, unused: Vector) -> Row:

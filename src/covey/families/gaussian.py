@@ -117,3 +117,16 @@ class Gaussian(Family):
         means = repeats.means(outcome.y)
         residuals = outcome.y - means[repeats.places]
         return replace(one_each, y=means, leftover=-0.5 * outcome.total(residuals**2))
+
+    def integrated_likelihood(
+        self, outcome: Outcome, eta: np.ndarray, sds: np.ndarray, derivatives: int
+    ) -> list[np.ndarray]:
+        slopes = (gaps := outcome.y - eta) / sds**2
+        found = [-0.5 * gaps * slopes - np.log(sds), slopes, np.broadcast_to(sds**-2, slopes.shape)]
+        return found[: derivatives + 1]
+
+    def log_normaliser(self, outcome: Outcome) -> np.ndarray:
+        return np.full(len(outcome.y), -0.5 * math.log(2 * math.pi))
+
+    def first_guess(self, outcome: Outcome) -> tuple[np.ndarray, ...]:
+        return outcome.y, *self.derivatives(outcome, outcome.y)

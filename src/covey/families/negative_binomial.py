@@ -66,6 +66,7 @@ def negative_binomial_normaliser(
 
 class NegativeBinomial(Family):
     name, links, is_discrete = "negative_binomial", ("log",), True
+    counts_events = True
     # The prior keeps some mass at the Poisson limit, so theta may have no mean.
     parameters = (Parameter("theta", scale="1/sqrt(theta)", power=-2, may_lack_mean=True),)
     variance = "mu + mu^2 / theta"

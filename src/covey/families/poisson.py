@@ -7,6 +7,7 @@ from scipy import special
 
 from covey.compiled import maths
 from covey.compiled.building import inlined
+from covey.compiled.logit_normal import logit_normal
 from covey.compiled.rows import PackedRows, Row, RowLikelihood
 from covey.compiled.simd import Vector, fill
 from covey.families.base import Family, Outcome, Pair
@@ -15,6 +16,8 @@ from covey.linalg.repeats import Repeats
 
 # NumPy's Poisson sampler stops near here, where the noise is a billionth of the mean.
 _LARGEST_MEAN = 1e18
+# Successes in so many trials are Poisson, to rounding.
+_TRIALS = 2.0**60
 
 
 def poisson(link: str = "log") -> Family:
@@ -60,7 +63,7 @@ def poisson_log(gap: Vector, count: Vector, at_least_one: Vector) -> Row:
 
 class Poisson(Family):
     name, links, is_discrete = "poisson", ("log",), True
-    adds_exposures, overdispersed = True, "negative_binomial"
+    counts_events, adds_exposures, overdispersed = True, True, "negative_binomial"
 
     def outcome(self, response: Response, offset: np.ndarray | None) -> Outcome:
         return Outcome(self, counts_of(response, self.name), None, offset)
@@ -105,3 +108,22 @@ class Poisson(Family):
     def moments(self, outcome: Outcome, eta: np.ndarray) -> tuple[np.ndarray, ...]:
         mean, ones = np.exp(eta), np.ones(len(eta))
         return mean, mean, ones, ones
+
+    def integrated_likelihood(
+        self, outcome: Outcome, eta: np.ndarray, sds: np.ndarray | None, derivatives: int
+    ) -> list[np.ndarray]:
+        if sds is None:
+            slopes, means = self.derivatives(outcome, eta)
+            return [outcome.y * eta - means, slopes, means][: derivatives + 1]
+        found = logit_normal(eta - np.log(_TRIALS), sds, outcome.y, np.array(_TRIALS))
+        found[0] += outcome.y * np.log(_TRIALS)
+        return list(found[: derivatives + 1])
+
+    def log_normaliser(self, outcome: Outcome) -> np.ndarray:
+        return -special.gammaln(outcome.y + 1)
+
+    def first_guess(self, outcome: Outcome) -> tuple[np.ndarray, ...]:
+        """Each row's rate, drawn a little to that of all."""
+        usual = outcome.shift + self.constant_predictor(outcome)
+        eta = np.log(outcome.y + 2) - np.logaddexp(0, np.log(2) - usual)
+        return eta, *self.derivatives(outcome, eta)

@@ -138,14 +138,15 @@ def build_design(
     extra_columns: Sequence[str] = (),
     counts_events: bool = False,
     weighting: Weighting | None = None,
+    computed: Sequence[str] = (),
 ) -> Design:
     """No coefficient may have a `reserved` name. Rows must be complete in `extra_columns`."""
-    tables = _tables(data)
+    tables = tables_in(data)
     others, names = other_columns(extra_columns, weighting), tables[0].names
     if weighting and weighting.column not in names:
         hint = suggestion(weighting.column, names) or f" They are {listed(names, 20)}."
         raise ValueError(f"{weighting.argument} names no column: {weighting.column!r}.{hint}")
-    formula = parse(text, names, outside_dot=others)
+    formula = parse(text, names, others, computed)
     complete = complete_rows([*formula.columns(), *others], tables)
     weighted = weighting.without_zeros(complete, len(tables)) if weighting else complete
     columns = checked(formula, weighted, extra_columns)
@@ -179,7 +180,7 @@ def other_columns(extra_columns: Sequence[str], weighting: Weighting | None) -> 
     return [*extra_columns, *([weighting.column] if weighting else [])]
 
 
-def _tables(data: Any) -> list[Table]:
+def tables_in(data: Any) -> list[Table]:
     if not isinstance(data, list | tuple):
         return [Table(data)]
     if not 0 < len(data) <= MOST_IMPUTATIONS:
@@ -214,6 +215,8 @@ def design_from(
             check_logicals(terms, values)
     variances = [name for own in components for name in own.sd_names + own.cor_names]
     _check_names(layout.names, [*reserved, *variances])
+    for expression in formula.others.values():
+        evaluate.raw(expression)  # So that its transforms learn from these rows.
     offset = evaluate.total(formula.offsets)
     repeats = layout.repeats(len(columns))
     matrix = layout.whole_matrix(len(columns), repeats, workers)

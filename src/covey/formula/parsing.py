@@ -21,14 +21,24 @@ _USUAL_K = 10
 _Terms = list[tuple[Expression, ...]]
 
 
-def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()) -> Formula:
-    """Parse against the names of the data's columns. Nothing is evaluated."""
+def parse(
+    text: str,
+    columns: Collection[str],
+    outside_dot: Collection[str] = (),
+    computed: Sequence[str] = (),
+) -> Formula:
+    """Parse against the names of the data's columns. Nothing is evaluated.
+
+    The `computed` expressions are read as a response would be, and are outside the dot too.
+    """
     if not isinstance(text, str):
         raise TypeError(f"formula must be a string such as 'y ~ x', not {type(text).__name__}.")
     speller = Speller(dict.fromkeys(columns))
     speller.refuse_unquoted_columns(text)
     left, right, others = split(text)
     bars = [other for other in others if not other.is_smooth]
+    with _reading(", ".join(computed), speller):
+        besides = {own: _computed(own, speller) for own in computed}
     with _reading(text, speller):
         code = speller.rewrite(left, as_code=True)
         # The dot leaves out the columns that are spelt before it.
@@ -43,7 +53,7 @@ def parse(text: str, columns: Collection[str], outside_dot: Collection[str] = ()
         smooths = [_smooth(other, terms, speller) for other in others if other.is_smooth]
     named = {variable.column for variable in speller.variables.values()}
     mentioned = [column for column in columns if column in named]
-    formula = Formula(text.strip(), response, terms, offsets, mentioned, groups, smooths)
+    formula = Formula(text.strip(), response, terms, offsets, mentioned, groups, smooths, besides)
     is_id = any(part.plain_label == response.label for part in formula.ids)
     if is_id or any(factor.code == response.code for factor in formula.factors()):
         raise ValueError(f"The response {response.label!r} is also a predictor.")
@@ -63,6 +73,14 @@ def _reading(text: str, speller: Speller) -> Iterator[None]:
 
 def _expression(code: str, speller: Speller) -> Expression:
     return Expression(code, speller.label(code), speller.variables_in(code))
+
+
+def _computed(text: str, speller: Speller) -> Expression:
+    speller.refuse_unquoted_columns(text)
+    code = speller.rewrite(split(f"{text} ~ 1")[0], as_code=True)
+    if not (found := _expression(ast.unparse(ast.parse(code, mode="eval")), speller)).variables:
+        raise ValueError(f"{text} uses no column of the data.")
+    return found
 
 
 def _terms(right: str, speller: Speller) -> tuple[_Terms, list[Expression]]:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from covey.formula.functions import LEVEL_FUNCTIONS
 from covey.formula.spelling import Variable
@@ -83,6 +83,8 @@ class Formula:
     mentioned: list[str]
     groups: Sequence[GroupTerm] = ()
     smooths: Sequence[Smooth] = ()
+    # What a model computes from the data besides, by the text that it gave.
+    others: dict[str, Expression] = field(default_factory=dict)
 
     @functools.cached_property
     def ids(self) -> list[Expression]:
@@ -101,12 +103,13 @@ class Formula:
 
     def is_level(self, column: str) -> bool:
         """Whether some term takes the column's values as levels, whatever they are."""
-        variables = (v for factor in self.factors() + self.ids for v in factor.variables.values())
+        parts = [*self.factors(), *self.ids, *self.others.values()]
+        variables = (variable for part in parts for variable in part.variables.values())
         return any(variable.column == column and variable.as_stored for variable in variables)
 
     def expressions(self, *, response: bool = True, groups: bool = True) -> list[Expression]:
         predictors = self.factors(groups=groups) + self.offsets + (self.ids if groups else [])
-        return [self.response] * response + predictors
+        return [self.response] * response + predictors + [*self.others.values()]
 
     def columns(self, *, response: bool = True, groups: bool = True) -> list[str]:
         """Without `groups`, those that only group terms use are left out."""

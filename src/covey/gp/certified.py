@@ -107,7 +107,7 @@ class PivotedFactor(LowRankFactor):
         inputs, roots, features = self.inputs, self.responses.roots, self.pivoted.features
         means = inputs.design @ b + self._knots_given(b, 0.0) @ features
         means += self._intercepts(self.responses.scaled - roots * means)
-        variances = self.theta[-2] * self.pivoted.left
+        variances = np.zeros(len(roots))
         if inputs.has_clusters:
             shrinkage = self._shrinkage[inputs.clusters]
             features = features - shrinkage * self._sums[inputs.clusters, : self.rank].T
@@ -115,7 +115,8 @@ class PivotedFactor(LowRankFactor):
         whitened = linalg.solve_triangular(self._lower, features, lower=True, check_finite=False)
         variances = variances + np.einsum("ij,ij->j", whitened, whitened)
         others = np.maximum(1 - roots**2 * variances, 1e-12)
-        return (means - variances * roots * self.responses.scaled) / others, variances / others
+        means = (means - variances * roots * self.responses.scaled) / others
+        return means, variances / others + self.theta[-2] * self.pivoted.left
 
     def conditional(self, b: np.ndarray) -> "PivotedConditional":
         found, rates = self.pivoted, self.theta[:-2]

@@ -264,7 +264,11 @@ class LowRankFactor:
         return linalg.solve_triangular(self._lower, centre, trans=1, lower=True, check_finite=False)
 
     def draw_predictor(self, b: np.ndarray, rng: np.random.Generator) -> Predictor:
-        inputs, roots, a = self.inputs, self.responses.roots, self.draw_knots(b, 1.0, rng)
+        return self.predictor_given(b, self.draw_knots(b, 1.0, rng), rng)
+
+    def predictor_given(self, b: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> Predictor:
+        """`a` has the features' coefficients."""
+        inputs, roots = self.inputs, self.responses.roots
         h = np.concatenate([a @ values for _, values in self._kept]) / np.where(roots > 0, roots, 1)
         predictor = inputs.design @ b + h
         if not inputs.has_clusters:

@@ -14,7 +14,7 @@ from covey.results import figures
 from covey.results.adjusting import Observations, observed_along
 from covey.results.contrast_plot import expected_label
 from covey.results.effects import check_column
-from covey.results.figures import COLOURS, LINE_STYLES, MARKERS, panel, panels, plain
+from covey.results.figures import COLOURS, MARKERS, panel, panels, plain
 from covey.results.posterior import Posterior
 from covey.results.prediction import predict
 from covey.results.rows import rows_of
@@ -149,21 +149,7 @@ class _Style:
 def _curve(
     ax: Any, grid: Any, table: pd.DataFrame, data: Observations | None, is_raw: bool, style: _Style
 ) -> None:
-    ax.fill_between(
-        grid,
-        table["lower"],
-        table["upper"],
-        color=style.colour,
-        alpha=0.2 if style.count < 4 else 0.1,
-        linewidth=0,
-    )
-    ax.plot(
-        grid,
-        table["mean"],
-        color=style.colour,
-        linestyle=LINE_STYLES[style.number % 4],
-        label=style.label,
-    )
+    figures.band(ax, grid, table, style.number, style.label)
     if data is None or not len(data.places):
         return
     if is_raw:

@@ -64,10 +64,21 @@ def _tidy(axes: np.ndarray) -> np.ndarray:
     return axes
 
 
-def band(ax: Any, x: Any, table: Any) -> None:
-    """A table's mean as a line, within its interval."""
-    ax.fill_between(x, table["lower"], table["upper"], color=BAND, linewidth=0)
-    ax.plot(x, table["mean"], color=INK)
+def band(ax: Any, x: Any, table: Any, number: int = 0, label: str | None = None) -> None:
+    """A table's mean as a line, within its interval. Each `number` has a style of its own."""
+    ax.fill_between(
+        x, table["lower"], table["upper"], color=COLOURS[number], alpha=0.2, linewidth=0
+    )
+    ax.plot(x, table["mean"], color=COLOURS[number], linestyle=LINE_STYLES[number % 4], label=label)
+
+
+def share_limits(axes: Any, which: str = "xy") -> None:
+    """The widest of any, so that panels can be read against each other."""
+    for axis in which:
+        limits = np.array([getattr(ax, f"get_{axis}lim")() for ax in axes])
+        widest = limits.min(), limits.max()
+        for ax in axes:
+            ax.set(**{f"{axis}lim": widest if limits[0, 0] < limits[0, 1] else widest[::-1]})
 
 
 def point_ranges(ax: Any, places: Any, table: Any, across: bool = False, **style: Any) -> None:

@@ -143,9 +143,9 @@ class Fit(Generic[State]):
         ----------
         kind
             "intervals", "densities", "traces" or "pairs". A regression also has "effect",
-            "effects", "check", "residuals" and "prior"; a mixed model has "ranef"; `kmr` has "h";
-            and a mixture has "pips", "overall", "single", "interactions", "curves", "surface" and
-            "slices".
+            "effects", "check", "residuals" and "prior"; a mixed model has "ranef"; `kmr` has "h"
+            and "map"; and a mixture has "pips", "overall", "single", "interactions", "curves",
+            "surface" and "slices".
         ax
             The axes to draw on; by default, those of a new figure. A plot of several panels takes
             as many axes, or divides the one given.

@@ -62,9 +62,8 @@ class FormulaFit(Fit[State]):
     def _model(self) -> Regression:
         """A loaded fit evaluates its formula here, when it is first needed."""
         given = self._specification
-        formula = parse(
-            self.formula, given.known_columns, other_columns(given.extra_columns, given.weighting)
-        )
+        others = other_columns(given.extra_columns, given.weighting)
+        formula = parse(self.formula, given.known_columns, others, self._computed)
         if not self._trusted:
             check_safe(formula)
         with working(self._runtime.threads) as workers:
@@ -73,6 +72,11 @@ class FormulaFit(Fit[State]):
         self._check_design(design)
         design = replace(design, imputations=self.n_imputations, weighting=given.weighting)
         return Regression(design, design.outcome(self.family), given.prior, given.prior_only)
+
+    @property
+    def _computed(self) -> Sequence[str]:
+        """As the sampler's."""
+        return ()
 
     def _check_design(self, design: Design) -> None:
         if design.names[self.family.has_cuts :] != self._coefficient_names:

@@ -26,6 +26,9 @@ def migrate_checkpoint(version: int, header: Header, arrays: Arrays) -> None:
     if version <= 5:
         for progress in header["tables"]:
             _with_none_held(progress, arrays)
+    if version <= 6:
+        for progress in header["tables"]:
+            progress["tuning"]["sites"]["caution"] = 0.0
 
 
 def _from_1(record: Header, arrays: Arrays) -> None:
@@ -159,4 +162,12 @@ def _with_none_held(progress: Header, arrays: Arrays) -> None:
         state["held"] = _added(arrays, np.zeros(0))
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
+def _from_6(record: Header, arrays: Arrays) -> None:
+    """Its mixtures had no modifier, and no counts."""
+    if "mixture" in record["state"]:
+        record["state"]["mixture"] |= {"modifier": None, "levels": []}
+        record["state"]["mixture"]["mixture_prior"]["dispersion"] = None
+        record["state"]["progress"]["tuning"]["sites"]["caution"] = 0.0
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5, 6: _from_6}

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-FORMAT = 6
+FORMAT = 7
 
 FilePath = str | os.PathLike[str]
 Header = dict[str, Any]

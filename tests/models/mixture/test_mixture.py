@@ -235,7 +235,7 @@ def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch
         ),
         ({"groups": {"a": ["z1", "z2", "z3"]}}, "'z4' is in no group"),
         ({"varsel": ["z5"]}, "varsel names 'z5'"),
-        ({"family": "poisson"}, "gaussian.*and binomial"),
+        ({"family": "gamma"}, "gaussian.*and binomial"),
         (
             {"formula": "cbind(case, male) ~ 1", "family": covey.binomial("probit")},
             "need the logit link",
@@ -245,7 +245,7 @@ def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch
         ({"prior_override": {"lambda_id_mean": 1}}, "'lambda_id_mean'"),
         ({"prior_override": {"r_a": {"z1": 200}}}, "r_a must be below r_b"),
         ({"rank": "full"}, "rank must be"),
-        ({"data": DATA.sample(5001, replace=True, random_state=1)}, "limit of 5,000.*rank='auto'"),
+        ({"data": DATA.sample(20_001, replace=True, random_state=1)}, "limit of 20,000.*rank='auto'"),
     ],
 )
 def test_bad_input(options, message):

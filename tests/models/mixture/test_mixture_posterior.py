@@ -11,6 +11,7 @@ import covey
 from covey.models.mixture import (
     chain,
     chains,
+    counts,
     inputs,
     metropolis,
     sampler,
@@ -28,6 +29,8 @@ FAMILIES = {
     "gaussian": covey.gaussian(),
     "probit": covey.binomial("probit"),
     "logit": covey.binomial(),
+    "poisson": covey.poisson(),
+    "negative_binomial": covey.negative_binomial(),
 }
 
 
@@ -40,6 +43,7 @@ def from_the_prior(table, count, rng, kind, with_id, widened=False):
     drawn = {"Intercept": rng.normal(size=count), "x": rng.normal(0.5, 0.1, count)}
     sigma2 = 2 / rng.gamma(4, size=count) if kind == "gaussian" else np.ones(count)
     drawn |= {"sigma2": sigma2} if kind == "gaussian" else {}
+    drawn |= {"theta": rng.exponential(size=count) ** -2} if kind == "negative_binomial" else {}
     drawn["lambda"] = rng.gamma(4 / 2.25, 2.25 / 2, count)
     if widened:
         alike = (1 + 4 * rates * z.var(axis=0)).prod(axis=1) ** -0.5
@@ -64,6 +68,16 @@ def from_the_prior(table, count, rng, kind, with_id, widened=False):
         ]
     drawn |= {f"r[{name}]": rates[:, at] for at, name in enumerate(EXPOSURES)}
     return pd.DataFrame(drawn), h, eta, sigma2[:, None] ** 0.5
+
+
+def distribution(table, kind, eta, theta):
+    """Of an outcome that is not Gaussian."""
+    mean = FAMILIES[kind].mean(eta)
+    if kind == "negative_binomial":
+        return stats.nbinom(theta, theta / (theta + mean))
+    if kind == "poisson":
+        return stats.poisson(mean)
+    return stats.binom(table.n.to_numpy() if kind == "logit" else 1, mean)
 
 
 def table_of(rows, rng):
@@ -111,15 +125,14 @@ def condition(table, drawn, h, simulated):
 
 def worst_error(kind, with_id, widened=False, **options):
     rng = np.random.default_rng(1)
-    table = table_of(6, rng).assign(
-        y=[2.5, -1, 0.5, 3, 0, 1.5] if kind == "gaussian" else [1, 0, 1, 1, 0, 0]
-    )
+    y = [3, 0, 1, 5, 0, 1] if FAMILIES[kind].counts_events else [1, 0, 1, 1, 0, 0]
+    table = table_of(6, rng).assign(y=[2.5, -1, 0.5, 3, 0, 1.5] if kind == "gaussian" else y)
     drawn, h, eta, sigma = from_the_prior(table, 200_000, rng, kind, with_id, widened)
     if kind == "gaussian":
         weights = condition(table, drawn, h, rng.normal(eta, sigma))
     else:
-        trials = table.n.to_numpy() if kind == "logit" else 1
-        weights = stats.binom.pmf(table.y.to_numpy(), trials, FAMILIES[kind].mean(eta)).prod(axis=1)
+        theta = drawn.filter(["theta"]).to_numpy()
+        weights = distribution(table, kind, eta, theta).pmf(table.y.to_numpy()).prod(axis=1)
     weights /= weights.sum()
 
     def statistics(parameters, h):
@@ -200,6 +213,24 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
     assert worst_error("probit", True, rank=6, threads=1) > 5
 
 
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+@pytest.mark.parametrize("caution", [0.3, 3.0])
+def test_the_poor_sites_of_counts_are_corrected_and_must_be(caution, monkeypatch):
+    poor = sites.Sites(np.array([-1.0, 1, 0, -1, 1, 0]), np.linspace(0.5, 2, 6), caution)
+    monkeypatch.setattr(tuning, "tuned_sites", lambda *_: poor)
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 12)
+    assert worst_error("poisson", False) < 4
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 4)
+    right = counts.Guide.log_ratio
+
+    def without_the_drift(self, effects):
+        drift = self._drift(effects)
+        return right(self, effects) - self._precisions * drift @ (self._copy - effects - drift / 2)
+
+    monkeypatch.setattr(counts.Guide, "log_ratio", without_the_drift)
+    assert worst_error("poisson", False) > 5
+
+
 @pytest.mark.parametrize(
     ("options", "slab", "chances"),
     [
@@ -223,7 +254,7 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
     ],
 )
 def test_with_the_likelihood_switched_off_it_returns_the_prior(options, slab, chances, monkeypatch):
-    monkeypatch.setattr(metropolis.Marginal, "log_weight", lambda *_: 0.0)
+    monkeypatch.setattr(metropolis.Marginal, "log_proposal", lambda *_: 0.0)
     monkeypatch.setattr(metropolis.Marginal, "log_density", lambda *_: 0.0)
     monkeypatch.setattr(surrogates, "_RANKS", ())
     table = table_of(8, np.random.default_rng(2))
@@ -249,7 +280,7 @@ def calibration(kind, with_id, rows):
         if kind == "gaussian":
             y = rng.normal(eta, sigma)
         else:
-            y = rng.binomial(table.n if kind == "logit" else 1, FAMILIES[kind].mean(eta))
+            y = distribution(table, kind, eta, truth[2]).rvs(random_state=rng)
         draws = (
             fitted(table.assign(y=y), kind, with_id, ess=100, seed=seed)
             .draws.iloc[:, 2:]

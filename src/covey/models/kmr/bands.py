@@ -62,6 +62,13 @@ class Bands:
         places = np.append(0, np.cumsum(np.diff(sds) * (slopes[1:] + slopes[:-1]) / 2)) / _WIDTH
         return cls(sds, places * np.ceil(places[-1]) / places[-1])
 
+    @classmethod
+    def of_noise(cls, count: float, least: float, prior_mean: float) -> "Bands":
+        """For the sd of so many normal outcomes, whose information is even in its log."""
+        sds = np.geomspace(least, max(_REACH * prior_mean, 5.0), 600)
+        places = np.log(sds / least) * (2 * count + _LEAST_SLOPE**2) ** 0.5 / _WIDTH
+        return cls(sds, places * np.ceil(places[-1]) / places[-1])
+
     def __len__(self) -> int:
         return round(self.places[-1])
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from covey.families.base import Outcome
 from covey.linalg.design_matrix import Positions
-from covey.models.kmr.loo import improve, nugget_sds_of
+from covey.models.kmr.loo import improve, nugget_sds_of, under_normal
 from covey.models.kmr.sampler import refitted
 from covey.results.criticism import Criticism
 from covey.results.posterior import Posterior
@@ -72,4 +72,4 @@ class KmrCriticism(Criticism):
     ) -> np.ndarray:
         if (sds := nugget_sds_of(table)) is None:
             return super()._log_density(table, outcome, eta, chosen, extras)
-        return outcome.family.augmentation.log_density(outcome, eta, sds[chosen])
+        return under_normal(outcome, eta, sds[chosen])

@@ -21,7 +21,7 @@ from covey.priors.stated import PriorArguments
 from covey.runtime.workers import Runtime
 from covey.sampling.settings import Settings, checked_seed
 
-_ADVICE = "The priors of sigma2_h, phi and the nugget are set by prior_override."
+_ADVICE = "The priors of sigma2_h, phi, sigma and the nugget are set by prior_override."
 
 
 def kmr(
@@ -46,7 +46,7 @@ def kmr(
     verbose: bool = False,
     progress: bool = True,
 ) -> KmrFit:
-    """Kernel machine regression: logit p = X beta + h(Z) + nugget, with a Gaussian process for h.
+    """Kernel machine regression: link(mean) = X beta + h(Z) + nugget, for a Gaussian process h.
 
     h has the covariance ``sigma2_h * exp(-d**2 / phi**2)`` at a distance d between rows of `Z`.
     See :doc:`/docs/kmr`.
@@ -54,14 +54,15 @@ def kmr(
     Parameters
     ----------
     formula, data
-        As for `glm_cmcmc`, with a 0/1 response or ``cbind(successes, failures)``.
+        As for `glm_cmcmc`.
     Z
         An array or frame with a row for each row of `data`, or a list of its column names.
     family
-        Only "binomial", with the logit link.
+        "binomial" (the logit link), "poisson" or "gaussian" (the identity link).
     nugget
         Whether each row also has an independent normal effect, of variance `sigma2_nugget`, so that
-        overdispersion is not taken for a rough h. "auto" gives one to counts, but not to 0/1 rows.
+        overdispersion is not taken for a rough h. "auto" gives one to counts, but not to 0/1 rows
+        or a Gaussian outcome.
     z_kind
         "coclustering" gives an n x (n-1) matrix of probabilities its unit diagonal back;
         "coordinates" takes `Z` as it stands; "auto" tells them apart.
@@ -69,7 +70,7 @@ def kmr(
         For coordinates: approximate h through this many knots, or through enough with "auto".
     prior_override
         Any of `sigma2_h_shape` (2), `sigma2_h_scale` (1), `phi_lower`, `phi_upper` and
-        `nugget_sd_mean` (0.5).
+        `nugget_sd_mean` (0.5); or for a Gaussian outcome, `sigma_mean`.
     weights, survey_weights, prior, prior_only
         As for `glm_cmcmc`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
@@ -88,14 +89,19 @@ def kmr(
     ['Intercept', 'poverty', 'sigma2_h', 'phi', 'sigma2_nugget']
     """
     family, seed = as_family(family), checked_seed(seed)
-    if not family.integrated_likelihood:
-        raise ValueError(f"kmr fits only binomial('logit'), not {family}.")
+    if not (family.is_linear or (family.integrated_likelihood and family.is_discrete)):
+        raise ValueError(
+            f"kmr fits binomial('logit'), poisson and gaussian('identity'), not {family}."
+        )
     if others := summands(formula):
         raise ValueError(
             f"kmr takes no group term or smooth, such as {others[0].text}. For an effect of each "
             "row, pass nugget=True; for a curve, write ns(x, df=4); or use glm_cmcmc."
         )
-    settings, fields = Settings(check_count("ess", ess), k=4), kernel_fields(prior_override)
+    settings, fields = (
+        Settings(check_count("ess", ess), k=4),
+        kernel_fields(prior_override, family.is_linear),
+    )
     check_choice("z_kind", z_kind, coordinates.Z_KINDS)
     if not isinstance(nugget, bool | np.bool_) and nugget != "auto":
         raise ValueError(f"nugget must be True, False or 'auto', not {nugget!r}.")

@@ -14,7 +14,7 @@ from covey.models.kmr import coordinates
 from covey.models.kmr.criticism import KmrCriticism
 from covey.models.kmr.effect import KernelEffect
 from covey.models.kmr.model import KmrState
-from covey.models.kmr.plots import plot_h
+from covey.models.kmr.plots import plot_h, plot_map
 from covey.models.kmr.sampler import extended
 from covey.results.pooling import across_tables, tables_of
 from covey.results.posterior import Posterior
@@ -59,7 +59,7 @@ class KmrFit(RegressionFit[KmrState]):
 
     @functools.cached_property
     def h(self) -> np.ndarray:
-        """Each used row's effect on the log odds: draws by rows, in the order of `draws`."""
+        """Its effect on each used row's predictor: draws by rows, in the order of `draws`."""
         values = self._record.flat[:, len(self._record.names) :]
         if self.rank:
             check_h_size(len(values), self.n_rows, "h_summary()")
@@ -72,7 +72,7 @@ class KmrFit(RegressionFit[KmrState]):
         return values
 
     def h_summary(self, *, level: float = 0.95) -> pd.DataFrame:
-        """Each row's effect on the log odds, without its nugget.
+        """Each row's effect on the linear predictor, without its nugget.
 
         Parameters
         ----------
@@ -124,7 +124,7 @@ class KmrFit(RegressionFit[KmrState]):
         terms: list[Term] = [
             KernelEffect(record, model.design.extra_columns, model.outcome.weights)
         ]
-        if record.state.prior.nugget_sd_mean:
+        if record.state.prior.nugget_sd_mean and not self.family.is_linear:
             terms.append(GroupIntercepts(record.of("sigma2_nugget")))
         return terms
 
@@ -183,11 +183,27 @@ class KmrFit(RegressionFit[KmrState]):
         return super()._variables() | ({} if self.rank else {"h": h})
 
     def _plots(self) -> dict[str, Callable[..., Any]]:
-        return super()._plots() | {"h": self._plot_h}
+        return super()._plots() | {"h": self._plot_h, "map": self._plot_map}
+
+    @property
+    def _h_label(self) -> str:
+        return (
+            f"h less its average ({self.family.link_function.unit or self._specification.response})"
+        )
 
     def _plot_h(self, ax: Any, level: float = 0.95) -> Any:
         """Less their average in each draw, which the intercept could as well carry."""
-        return plot_h(self._h_table(level, centred=True), level, ax)
+        return plot_h(self._h_table(level, centred=True), self._h_label, level, ax)
+
+    def _plot_map(self, ax: Any, level: float = 0.95) -> Any:
+        state = self._record.state
+        if state.points.shape[1] != 2:
+            raise ValueError(
+                f"A map needs two coordinates, but Z has {state.points.shape[1]:,} columns."
+            )
+        return plot_map(
+            self._h_table(level, centred=True), state.points, state.z_names, self._h_label, ax
+        )
 
     def _describe(self) -> tuple[str, list[tuple[str, str]]]:
         state, facts = self._record.state, self._facts()
@@ -203,8 +219,10 @@ class KmrFit(RegressionFit[KmrState]):
                 cut = f"they cannot resolve a phi below {least:.3g}, so that is cut off"
                 facts.insert(3, ("", cut))
         shape, scale = prior.sigma2_h_shape, prior.sigma2_h_scale
-        facts.append(("", f"sigma2_h inverse gamma, shape {shape:g}, scale {scale:g}"))
+        facts.append(("", f"sigma2_h inverse gamma, shape {shape:g}, scale {scale:.4g}"))
         facts.append(("", f"phi uniform from {prior.phi_lower:.4g} to {prior.phi_upper:.4g}"))
         if prior.nugget_sd_mean:
-            facts.append(("", f"the nugget's sd exponential, mean {prior.nugget_sd_mean:g}"))
-        return "Kernel machine regression: binomial family, logit link", facts
+            name = "sigma" if self.family.is_linear else "the nugget's sd"
+            facts.append(("", f"{name} exponential, mean {prior.nugget_sd_mean:.4g}"))
+        family = f"{self.family.name} family, {self.family.link} link"
+        return f"Kernel machine regression: {family}", facts

@@ -81,7 +81,7 @@ def build_grid(model: Kmr, ess: int, workers: Workers) -> PhiGrid:
     low = math.log(model.least_phi)
     length = math.log(model.prior.phi_upper) - low
     workers.progress.update("Decomposing the kernel", 0)
-    first = Node(model, low + 0.6 * length, Fitted.from_empirical_logits(model))
+    first = Node(model, low + 0.6 * length, Fitted.first_guess(model))
     guess, best = first.fitted, first.peak
     del first  # Its decomposition is large.
     made: dict[float, Node] = {}

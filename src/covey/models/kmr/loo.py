@@ -3,7 +3,7 @@
 import numpy as np
 
 from covey.families.averaging import log_average
-from covey.families.base import Outcome, log_choose
+from covey.families.base import Outcome
 from covey.gp.cavity import cavities
 from covey.gp.dense import correlations
 from covey.models.kmr.effect import KernelEffect
@@ -20,9 +20,17 @@ _FLATTERY = 0.1
 
 
 def nugget_sds_of(table: Posterior) -> np.ndarray | None:
-    """With a row for each draw."""
-    has_nugget = table.record.state.prior.nugget_sd_mean
-    return np.sqrt(table.record.of("sigma2_nugget"))[:, None] if has_nugget else None
+    """Or those of a Gaussian outcome's noise, with a row for each draw."""
+    record = table.record
+    return (
+        np.sqrt(record.of(record.names[-1]))[:, None] if record.state.prior.nugget_sd_mean else None
+    )
+
+
+def under_normal(outcome: Outcome, eta: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """Each row's log density, with a normal effect of these sds integrated out."""
+    family = outcome.family
+    return family.log_normaliser(outcome) + family.integrated_likelihood(outcome, eta, sds, 0)[0]
 
 
 def improve(table: Posterior, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +39,7 @@ def improve(table: Posterior, values: np.ndarray) -> tuple[np.ndarray, np.ndarra
     assert isinstance(h, KernelEffect)
     nugget = (given := nugget_sds_of(table)) is not None
     nugget_sds = np.zeros((len(chosen), 1)) if given is None else given
-    family, under_normal = outcome.family, outcome.family.augmentation.log_density
+    family = outcome.family
     doubtful = np.flatnonzero(~(values[:, 2] <= _DOUBTFUL_K) | (values[:, 1] > _DOUBTFUL_P))
     if table.record.state.knots is not None or not len(doubtful):
         return doubtful[:0], np.zeros((len(chosen), 0))
@@ -70,11 +78,11 @@ def _powered(
 ) -> np.ndarray:
     """Each row's weighted likelihood, over its cavity. The nugget is inside the power."""
     family, powers = outcome.family, outcome.weighted(np.ones(len(outcome.y)))
-    if nugget_sds is None:
+    if nugget_sds is None and family.augmentation:
         return family.augmentation.log_powered(outcome, means, sds, powers)
 
     def likelihood(eta: np.ndarray, derivatives: int) -> list[np.ndarray]:
         return family.integrated_likelihood(outcome, eta, nugget_sds, derivatives)
 
-    constants = powers * log_choose(outcome.trials_or_ones, outcome.y)
+    constants = powers * family.log_normaliser(outcome)
     return constants + log_average(likelihood, means, sds, powers)

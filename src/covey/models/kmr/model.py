@@ -1,6 +1,7 @@
-"""The model with its priors settled: logit p = offset + X beta + h + nugget, h ~ GP.
+"""The model with its priors settled: link(mean) = offset + X beta + h + nugget, h ~ GP.
 
-Each row's nugget is integrated out of its likelihood, which is then raised to its weight.
+Each row's nugget is integrated out of its likelihood, which is then raised to its weight. A
+Gaussian outcome's noise takes the nugget's place.
 """
 
 import functools
@@ -26,6 +27,8 @@ from covey.terms.regression import Regression
 _KEYS = ("sigma2_h_shape", "sigma2_h_scale", "phi_lower", "phi_upper", "nugget_sd_mean")
 # With a lower bound of 0, phi starts at this share of the least distance between rows.
 _NEAR_ZERO = 1e-3
+# As a share of the residual sd, the least sigma.
+LEAST_SIGMA = 1e-4
 
 
 @dataclass(frozen=True)
@@ -68,19 +71,36 @@ class KmrState:
     least_phi: float
 
 
-def kernel_fields(override: Any) -> dict[str, float]:
-    given = check_override(override, _KEYS, "kmr")
+def kernel_fields(override: Any, is_linear: bool = False) -> dict[str, float]:
+    given = check_override(override, [*_KEYS[:-1], "sigma_mean"] if is_linear else _KEYS, "kmr")
     fields = {key: check_number(key, value) for key, value in given.items()}
     for key, value in fields.items():
         if value < 0 or (value == 0 and key != "phi_lower"):
             raise ValueError(f"{key} must be positive, not {value:g}.")
-    return fields
+    return {key.replace("sigma_mean", _KEYS[-1]): value for key, value in fields.items()}
 
 
-def kernel_prior(fields: dict[str, float], locations: Locations, has_nugget: bool) -> KernelPrior:
-    """phi's default bounds: a quarter of the usual gap between rows, and twice the largest."""
-    largest = locations.gaps[1]
-    defaults = 2.0, 1.0, locations.usual_gap / 4, 2 * largest, 0.5
+def residual_sd(table: Regression) -> float:
+    """What least squares leaves to h and the noise, or the outcome's own sd if it leaves none."""
+    outcome, matrix = table.outcome, table.design.matrix.toarray()
+    y, roots = outcome.y - outcome.shift, np.sqrt(outcome.weighted(np.ones(len(matrix))))
+    if not (whole := outcome.sd(y)) > 1e-13 * np.abs(y).max():
+        raise ValueError(f"The response {table.design.response.label} is constant.")
+    scaled = matrix * roots[:, None] / np.maximum(np.abs(matrix).max(axis=0), 1e-300)
+    fitted, _, rank, _ = np.linalg.lstsq(scaled, y * roots)
+    left = np.linalg.norm(y * roots - scaled @ fitted) / max(outcome.total() - rank, 1) ** 0.5
+    return float(left) if left > 1e-8 * whole else whole
+
+
+def kernel_prior(
+    fields: dict[str, float], locations: Locations, has_nugget: bool, sd: float | None = None
+) -> KernelPrior:
+    """phi's default bounds: a quarter of the usual gap between rows, and twice the largest.
+
+    A Gaussian outcome's defaults follow its residual `sd`.
+    """
+    largest, scale = locations.gaps[1], sd**2 / 4 if sd else 1.0
+    defaults = 2.0, scale, locations.usual_gap / 4, 2 * largest, sd or 0.5
     prior = KernelPrior(**(dict(zip(_KEYS, defaults, strict=True)) | fields))
     if not has_nugget:
         if "nugget_sd_mean" in fields:
@@ -100,6 +120,7 @@ class Kmr:
 
     The linear predictor is then `shift + design @ b + h`. If some priors are `held`, normals only
     stand in for them in b's last entries, and the held values are `centres + spreads *` those.
+    The outcome, the predictor, h and their `prior` are divided by the `unit`.
     """
 
     outcome: Outcome
@@ -112,6 +133,7 @@ class Kmr:
     held: Held
     centres: np.ndarray
     spreads: np.ndarray
+    unit: float
     # Where the stand-ins were fitted: the bound on the evidence, and the true priors' gain on it.
     reference: tuple[float, float] | None = None
 
@@ -122,7 +144,13 @@ class Kmr:
         mean, stand_ins = restated.mean, (np.zeros(len(held)), np.ones(len(held)))
         shift = matrix @ mean + table.outcome.shift
         outcome = replace(table.outcome, trials=table.outcome.trials_or_ones)
-        return cls(outcome, shift, matrix @ basis, mean, basis, locations, prior, held, *stand_ins)
+        unit = residual_sd(table) if outcome.family.is_linear and not table.prior_only else 1.0
+        if unit != 1 and (sd := prior.nugget_sd_mean):
+            prior = replace(
+                prior, sigma2_h_scale=prior.sigma2_h_scale / unit**2, nugget_sd_mean=sd / unit
+            )
+        rows = replace(outcome, y=outcome.y / unit), shift / unit, matrix @ basis / unit
+        return cls(*rows, mean, basis, locations, prior, held, *stand_ins, unit)
 
     @property
     def held_entries(self) -> slice:
@@ -163,16 +191,16 @@ class Kmr:
         return self.least_phi > self.prior_least_phi
 
     @functools.cached_property
-    def empirical_rates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's share of successes, drawn a little to that of all; and a unit's curvature."""
-        successes, trials, total = self.outcome.y, self.outcome.trials_or_ones, self.outcome.total
-        rates = (successes + 2 * ((total(successes) + 0.5) / (total(trials) + 1))) / (trials + 2)
-        return rates, trials * rates * (1 - rates)
+    def first_guess(self) -> tuple[np.ndarray, ...]:
+        return self.outcome.family.first_guess(self.outcome)
 
     @functools.cached_property
     def bands(self) -> Bands | None:
-        mean, weights = self.prior.nugget_sd_mean, self.outcome.weights
-        return None if mean is None else Bands.of(self.empirical_rates[1], weights, mean)
+        if (mean := self.prior.nugget_sd_mean) is None:
+            return None
+        if self.outcome.family.is_linear:
+            return Bands.of_noise(self.outcome.total(), LEAST_SIGMA * min(mean, 1), mean)
+        return Bands.of(self.first_guess[2], self.outcome.weights, mean)
 
     def spectrum(self, log_phi: float, weights: np.ndarray) -> Spectrum:
         locations, rate = self.locations, math.exp(-2 * log_phi)

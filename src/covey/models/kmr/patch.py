@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # Its interpolate loads on first use, so that a GLM does not wait for it.
-from scipy import special
 
 from covey.gp.spectrum import Spectrum
 from covey.models.kmr.bands import Band
@@ -48,14 +47,11 @@ class Fitted:
     misfit: np.ndarray
 
     @classmethod
-    def from_empirical_logits(cls, model: Kmr) -> "Fitted":
-        rates, curvatures = model.empirical_rates
-        means = special.logit(rates) - model.shift
-        outcome = model.outcome
-        slopes = outcome.weighted(outcome.y - outcome.trials_or_ones * rates)
-        curvatures = outcome.weighted(curvatures)
-        one = np.ones(1)
-        sd = np.minimum(means.std() / 2, model.prior.nugget_sd_mean or 0) * one
+    def first_guess(cls, model: Kmr) -> "Fitted":
+        eta, *derivatives = model.first_guess
+        means, (slopes, curvatures) = eta - model.shift, map(model.outcome.weighted, derivatives)
+        one, spread = np.ones(1), 1.0 if model.outcome.family.is_linear else means.std()
+        sd = np.minimum(spread / 2, model.prior.nugget_sd_mean or 0) * one
         return cls(0 * one, sd, one, one, means[None], slopes[None], curvatures[None], one)
 
     @property

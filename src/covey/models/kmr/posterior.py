@@ -105,12 +105,14 @@ class KmrPosterior:
     def write(self, points: np.ndarray, block: np.ndarray, draws: Draws) -> None:
         coefficients = self.model.prior_mean + draws.b @ self.model.basis.T
         points[block, : self.width] = coefficients.clip(*self.model.held.limits)  # For rounding.
-        points[block, self._first_h : self.dimension] = draws.effects
+        points[block, self._first_h : self.dimension] = draws.effects * self.model.unit
 
     def write_hyperparameters(
         self, points: np.ndarray, at: Hyper, rng: np.random.Generator
     ) -> None:
-        points[:, self.width] = np.exp(at.log_variances)
+        points[:, self.width] = np.exp(at.log_variances) * self.model.unit**2
         shares = rng.random(len(points))
         points[:, self.width + 1] = self.grid.spread(self._nodes[at.patches], shares)
-        points[:, self.width + 2 : self._first_h] = np.square(at.nugget_sds)[:, None]
+        points[:, self.width + 2 : self._first_h] = np.square(at.nugget_sds * self.model.unit)[
+            :, None
+        ]

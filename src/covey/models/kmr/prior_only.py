@@ -75,11 +75,16 @@ class KmrPrior:
 
 
 def with_knots(model: Kmr, rank: int | str) -> tuple[Kmr, float]:
-    """Also their error: at a low phi, the median sigma2_h, and even odds in every row."""
+    """Also their error: at a low phi, the median sigma2_h, and even odds in binary rows."""
     prior, points, outcome = model.prior, model.locations.points, model.outcome
     phi = prior.phi_lower + _LOW_TAIL * (prior.phi_upper - prior.phi_lower)
     variance = prior.sigma2_h_scale / special.gammaincinv(prior.sigma2_h_shape, 0.5)
-    weights = outcome.weighted(outcome.trials_or_ones) * variance / 4
+    precisions = (
+        outcome.trials_or_ones / 4 if outcome.family.counts_successes else model.first_guess[2]
+    )
+    if outcome.family.is_linear:
+        precisions = precisions / (prior.nugget_sd_mean or 1) ** 2
+    weights = outcome.weighted(precisions) * variance
     distinct = np.unique(points, axis=0)
     most = min(MOST_RANK, MOST_FEATURES // len(points), len(distinct))
     count = FIRST_RANK if rank == "auto" else int(rank)

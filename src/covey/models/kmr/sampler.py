@@ -12,7 +12,14 @@ from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
 from covey.models.kmr import coordinates, prior_only
 from covey.models.kmr.grid import build_grid
 from covey.models.kmr.locations import Locations
-from covey.models.kmr.model import KernelPrior, Kmr, KmrState, kernel_prior
+from covey.models.kmr.model import (
+    LEAST_SIGMA,
+    KernelPrior,
+    Kmr,
+    KmrState,
+    kernel_prior,
+    residual_sd,
+)
 from covey.models.kmr.moves import warm_hmc_start, warm_start
 from covey.models.kmr.posterior import KmrPosterior
 from covey.models.kmr.rank import low_rank
@@ -25,11 +32,14 @@ from covey.sampling.settings import Settings
 from covey.storage.record import Record
 from covey.terms.regression import Regression
 
-_NAMES = ["sigma2_h", "phi", "sigma2_nugget"]
 _MOST_COEFFICIENTS = 200
 _MOST_LOW_RANK_ROWS = 500_000
 # The posterior leans on a bound if the nearest 5% of log phi's range holds this share of it.
 _LEANING = 0.08
+_NOISELESS = (
+    "sigma is near its least value, so h passes through every outcome. Rows that repeat both their "
+    "Z and their outcome can cause this, as can frequency weights."
+)
 
 
 @dataclass
@@ -42,7 +52,8 @@ class KmrSampler(Sampler):
     prior_fields: dict[str, float]
 
     def __post_init__(self) -> None:
-        self.reserved = ["iter", "chain", *_NAMES]
+        self._names = ["sigma2_h", "phi", *(self.family.parameter_names or ["sigma2_nugget"])]
+        self.reserved = ["iter", "chain", *self._names]
         self.extra_columns = coordinates.column_names(self.z)
 
     def check_size(self, design: Design) -> None:
@@ -67,10 +78,16 @@ class KmrSampler(Sampler):
         self.settings.check_size(effects + width + 3, "auto", design.imputations)
 
     def sample(self, tables: list[Regression], workers: Workers) -> list[Record]:
-        has_counts = any(table.outcome.has_counts for table in tables)
+        has_counts = self.family.counts_events or any(t.outcome.has_counts for t in tables)
+        sd = residual_sd(tables[0]) if self.family.is_linear else None
         if self.nugget != "auto" and self.nugget and not has_counts:
-            raise ValueError("A nugget needs counts: in 0/1 rows it would only rescale the rest.")
-        records, prior, has_nugget = [], None, bool(self.nugget) and has_counts
+            why = (
+                "a Gaussian outcome has sigma2"
+                if sd
+                else "in 0/1 rows it would only rescale the rest"
+            )
+            raise ValueError(f"A nugget needs counts: {why}.")
+        records, prior, has_nugget = [], None, bool(sd or (self.nugget and has_counts))
         for table in tables:
             points, *z = coordinates.of_design(self.z, self.z_kind, table.design)
             if self.rank and z[1] == "coclustering":
@@ -79,12 +96,20 @@ class KmrSampler(Sampler):
                     "rank, so leave rank out."
                 )
             locations = Locations(points, points[:0] if self.rank else None, table.outcome.weights)
-            prior = prior or kernel_prior(self.prior_fields, locations, has_nugget)
-            task = functools.partial(self._sampled, table, Kmr.of(table, locations, prior), z)
+            prior = prior or kernel_prior(self.prior_fields, locations, has_nugget, sd)
+            task = functools.partial(self._sampled, table, locations, prior, z)
             records.append(workers.interruptibly(len(points), functools.partial(task, workers)))
         return records
 
-    def _sampled(self, table: Regression, model: Kmr, z: list[Any], workers: Workers) -> Record:
+    def _sampled(
+        self,
+        table: Regression,
+        locations: Locations,
+        prior: KernelPrior,
+        z: list[Any],
+        workers: Workers,
+    ) -> Record:
+        model = Kmr.of(table, locations, prior)
         rng, notes, error = part_generator(self.seed, table.number), [], 0.0
         target: KmrPosterior | prior_only.KmrPrior
         if table.prior_only:
@@ -104,12 +129,17 @@ class KmrSampler(Sampler):
         run = sample(target, start, self.settings, rng, workers)
         phis, at = run.draws[:, :, len(table.design.names) + 1].ravel(), model.locations
         cut = model.least_phi * model.is_cut
-        state = KmrState(
-            at.points, z[0], z[1], at.knots, model.prior, target.node_phis(phis), error, cut
-        )
-        names = table.design.names + _NAMES[: 2 + (model.bands is not None)]
-        notes = notes if table.prior_only else _leaning(phis, model.prior) + notes
-        return replace(recorded(run, names, self.seed, state), notes=notes)
+        state = KmrState(at.points, z[0], z[1], at.knots, prior, target.node_phis(phis), error, cut)
+        names = table.design.names + self._names[: 2 + (model.bands is not None)]
+        record = recorded(run, names, self.seed, state)
+        if not table.prior_only:
+            notes = _leaning(phis, prior) + notes
+            if (
+                self.family.is_linear
+                and np.median(record.of("sigma2")) < (10 * LEAST_SIGMA * model.unit) ** 2
+            ):
+                notes.append(_NOISELESS)
+        return replace(record, notes=notes)
 
 
 def extended(

@@ -29,7 +29,7 @@ def with_fitted_stand_ins(model: Kmr) -> Kmr:
     log_phi = 0.4 * math.log(model.least_phi) + 0.6 * math.log(model.prior.phi_upper)
     last = np.full(len(held), np.inf)
     for done in range(_MOST_ROUNDS):
-        node = Node(model, log_phi, Fitted.from_empirical_logits(model))
+        node = Node(model, log_phi, Fitted.first_guess(model))
         likelihood, centres, spreads = _best(node).held_likelihood(), model.centres, model.spreads
         for sweep in range(_SWEEPS):
             found = tilted(held, *likelihood, centres, spreads)

@@ -8,7 +8,8 @@ from typing import cast
 import numpy as np
 
 from covey.gp.cholesky import LowRankFactor, Predictor, Responses
-from covey.models.mixture.metropolis import FAILURES, CollapsedMetropolis, factorise
+from covey.models.mixture.counts import CountChain, Guide
+from covey.models.mixture.metropolis import UNDER_SITES, CollapsedMetropolis, factorise, no_counts
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.prior_only import prior_draw
 from covey.models.mixture.sites import GaussianApproximation
@@ -16,17 +17,11 @@ from covey.models.mixture.state import State, Tuning
 from covey.runtime.seeds import generator
 from covey.runtime.workers import working
 
-# The acceptance counts' last row, for moves under the sites.
-UNDER_SITES = FAILURES + 1
 _CHEAP_SWEEPS = 6
 _CLUSTER_STEPS = 3
 # Now and then a move skips the surrogate, which might shun a place that the posterior favours.
 _DIRECT_EVERY = 4
 _HOLDING_SHARE = 0.25
-
-
-def no_counts() -> np.ndarray:
-    return np.zeros((UNDER_SITES + 1, 2), dtype=np.int64)
 
 
 class _Chain:
@@ -45,6 +40,10 @@ class _Chain:
         model, tuning, counts = self.model, self.tuning, self.acceptance_counts
         factor = factorise(model, tuning, theta, responses)
         return CollapsedMetropolis(model, tuning, factor, sigma2, held, counts, self.check_stop)
+
+    def state(self, key: tuple[int, ...], count: int) -> State:
+        last = self.metropolis
+        return State(last.theta, last.sigma2, self.latent, key, last.held, count)
 
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The draw: the coefficients, sigma2, theta, and then what h can be rebuilt from."""
@@ -87,8 +86,7 @@ class _Chain:
                 metropolis.step_sigma2(rng)
             else:
                 b = metropolis.marginal.draw_coefficients(1.0, rng)
-                fixed, intercepts = metropolis.factor.draw_predictor(b, rng)
-                effects = fixed + intercepts[model.clusters] if len(intercepts) else fixed
+                effects = model.effects(metropolis.factor.draw_predictor(b, rng))
                 if len(model.held) and not done:
                     effects = self._stretched(b, effects, rng)
                 self._redraw_latent(metropolis.theta, effects, rng)
@@ -100,11 +98,10 @@ class _Chain:
     ) -> np.ndarray:
         """Move b with h as it is. The latent values must then be drawn again."""
         model, metropolis = self.model, self.metropolis
-        rest, latents = effects - model.design @ b, model.outcome.family.augmentation
+        rest = effects - model.design @ b
 
         def log_likelihood(points: np.ndarray) -> np.ndarray:
-            eta = model.shift + rest + model.design @ points[0]
-            return np.array([latents.log_likelihood(model.outcome, eta)])
+            return np.array([model.log_likelihood(rest + model.design @ points[0])])
 
         b = model.stretching.moved(b[None], log_likelihood, rng, metropolis.marginal.spreads)[0]
         metropolis.held = b[model.normal_width :].copy()
@@ -158,6 +155,15 @@ def predictors(model: MixtureModel, tuning: Tuning, state: State, count: int) ->
     return found
 
 
+def responses_at(model: MixtureModel, tuning: Tuning, state: State) -> Responses:
+    """Like those that a step from this state meets, less the part of any held coefficients."""
+    if not model.is_of_counts:
+        return model.less_held(model.responses(state.latent), state.held)
+    effects, rng = state.latent[: len(model.points)], generator(*state.key, state.count, 2)
+    guide = Guide(model, tuning.sites, state.sigma2, effects, rng)
+    return model.less_held(guide.responses, state.held)
+
+
 def advance(
     model: MixtureModel,
     tuning: Tuning,
@@ -171,8 +177,7 @@ def advance(
         if model.prior_only:
             draws = np.array([prior_draw(model, generator(*state.key, count)) for count in counts])
             return replace(state, count=counts.stop), draws, no_counts()
-        chain = _Chain(model, tuning, state, check_stop or (lambda: None))
+        kind = CountChain if model.is_of_counts else _Chain
+        chain = kind(model, tuning, state, check_stop or (lambda: None))
         draws = np.array([chain.iterate(count, generator(*state.key, count)) for count in counts])
-    last = chain.metropolis
-    state = State(last.theta, last.sigma2, chain.latent, state.key, last.held, counts.stop)
-    return state, draws, chain.acceptance_counts
+    return chain.state(state.key, counts.stop), draws, chain.acceptance_counts

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND
-from covey.models.mixture.chain import UNDER_SITES, no_counts
 from covey.models.mixture.initialisation import initialised
-from covey.models.mixture.metropolis import CORRECTIONS, is_often_refused
+from covey.models.mixture.metropolis import CORRECTIONS, UNDER_SITES, is_often_refused, no_counts
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.state import State, Tuning
 from covey.models.mixture.tuning import first_state, first_tuning, rank_error, retuned
@@ -90,6 +89,8 @@ class Chains(Progress):
         )
         if self.stage == _INITIALISATION_STAGE:
             self.states = initialised(model, self.tuning, self.states, workers)
+        # What lay behind a count's effects was in terms of the old knots.
+        self.states = [replace(own, latent=own.latent[: len(model.points)]) for own in self.states]
         self.target = _WARM_UP[min(self.stage, len(_WARM_UP) - 1)]
         if self.stage >= len(_WARM_UP):
             r_hat = self.convergence(workers).diagnostics.r_hat
@@ -156,6 +157,6 @@ def reported_draws(model: MixtureModel, draws: np.ndarray) -> np.ndarray:
     """The coefficients, sigma2, lambda, lambda_id and r, where they apply, in the user's units."""
     width, exposures, units = model.design.shape[1], model.points.shape[1], model.units
     beta, sigma2, rates, variances, _ = np.split(draws, np.cumsum([width, 1, exposures, 2]), axis=2)
-    parts = [beta] + [sigma2 * units.outcome**2] * (not model.latents)
+    parts = [beta] + [sigma2 * units.outcome**2] * len(model.outcome.family.parameters)
     parts += [variances[:, :, : 1 + model.has_clusters], rates / units.exposures**2]
     return np.concatenate(parts, axis=2)

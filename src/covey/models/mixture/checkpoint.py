@@ -13,7 +13,7 @@ import pandas as pd
 
 from covey.formula.table import Columns
 from covey.models.mixture.chains import Chains, Progress
-from covey.models.mixture.inputs import Mixture
+from covey.models.mixture.exposures import Mixture
 from covey.models.mixture.model import MixtureModel
 from covey.priors.coefficients import NormalPrior
 from covey.priors.stated import StatedPriors
@@ -54,7 +54,12 @@ class Checkpoint:
         settings = {
             key: value for key, value in vars(mixture.mixture_prior).items() if value is not None
         }
-        call = call | vars(mixture) | {"mixture_prior": settings, "default_prior": prior.is_default}
+        asked = {
+            key: value
+            for key, value in vars(mixture).items()
+            if mixture.modifier or key not in ("modifier", "levels")
+        }
+        call = call | asked | {"mixture_prior": settings, "default_prior": prior.is_default}
         self._identity, self._tables = _identity(columns, call), list[Progress]()
         if self._path.exists():
             self._resume()

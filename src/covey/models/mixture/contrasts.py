@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,17 @@ import pandas as pd
 
 from covey.errors import NotEstimableWarning, check_choice, check_count, check_number, listed, warn
 from covey.families.base import Outcome
+from covey.models.mixture.exposures import Mixture
 from covey.models.mixture.priors import check_exposures
-from covey.results.tables import interval_table, interval_values, ratio_values, tail_levels
-from covey.runtime.workers import Runtime, Workers, working
+from covey.results.effects import Effects
+from covey.results.tables import (
+    INTERVAL_COLUMNS,
+    tail_levels,
+)
+from covey.runtime.workers import Runtime, Workers
 
-SCALES = ("link", "difference", "ratio")
+SCALES = ("link", "difference", "ratio", "odds_ratio")
+RESULTS = {*INTERVAL_COLUMNS, "median", "p_positive", "near_data"}
 MOST_PROFILES = 5000
 # Each draw costs a factorisation, and further noise from it almost nothing.
 _SAMPLES_PER_DRAW = 8
@@ -23,29 +29,49 @@ _BINS = 400
 
 
 @dataclass(frozen=True)
+class Options:
+    """What every summary takes."""
+
+    scale: str
+    level: float
+    difference: bool
+    draws: bool
+
+
+@dataclass(frozen=True)
 class Contrasts:
     """`points` holds the observed exposures, whose rows have the weights of the `outcome`.
 
-    `tables` has each `chosen` draw's imputed table. `h_at` draws h jointly at profiles, for given
-    draws. For a binary outcome, `risk` takes one draw's number and its h to average risks.
+    `tables` has each `chosen` draw's imputed table. `h_at` draws h jointly at the kernel's columns,
+    for given draws. `risk` takes one draw's number and its h, by level of the modifier, to average
+    risks or counts. Draws of contrasts are (draws, the modifier's levels, contrasts).
     """
 
-    names: list[str]
+    mixture: Mixture
     points: np.ndarray
     outcome: Outcome
     chosen: np.ndarray
     tables: np.ndarray | None
     h_at: Callable[[np.ndarray, np.ndarray, Workers], np.ndarray]
-    risk: Callable[[int, np.ndarray], np.ndarray] | None
+    risk: Callable[[int, np.ndarray], np.ndarray]
     runtime: Runtime
-    scale: str
-    level: float
+    options: Options
 
     def __post_init__(self) -> None:
-        tail_levels(self.level)
-        check_choice("scale", self.scale, SCALES)
-        if self.scale != "link" and self.risk is None:
-            raise ValueError(f"scale={self.scale!r} is for binary outcomes.")
+        tail_levels(self.options.level)
+        scale, family = check_choice("scale", self.options.scale, SCALES), self.outcome.family
+        if scale != "link" and family.is_linear:
+            raise ValueError(f"scale={scale!r} is for binary outcomes and counts.")
+        if scale == "odds_ratio" and family.link != "logit":
+            raise ValueError(f"scale='odds_ratio' is for the logit link, not the {family.link}.")
+        if self.options.difference and not self.mixture.modifier:
+            raise ValueError(
+                "difference=True contrasts the levels of a modifier, but this fit has none."
+            )
+
+    @property
+    def names(self) -> list[str]:
+        return self.mixture.exposures
 
     @functools.cached_property
     def is_binary(self) -> np.ndarray:
@@ -56,6 +82,15 @@ class Contrasts:
         """Never between the two values of a binary exposure."""
         if not 0 <= check_number(argument, level) <= 1:
             raise ValueError(f"{argument} must be a quantile from 0 to 1, not {level}.")
+        if level not in self._quantiles:
+            self._quantiles[level] = self._quantile(level)
+        return self._quantiles[level]
+
+    @functools.cached_property
+    def _quantiles(self) -> dict[float, np.ndarray]:
+        return {}
+
+    def _quantile(self, level: float) -> np.ndarray:
         points, outcome = self.points, self.outcome
         if outcome.weights is None or level in (0, 1):
             between, lower = (np.quantile(points, level, 0, method=m) for m in ("linear", "lower"))
@@ -73,9 +108,17 @@ class Contrasts:
     def middle(self) -> np.ndarray:
         return self.quantile("", 0.5)
 
-    def grid(self, place: int, points: int) -> np.ndarray:
-        column, points = self.points[:, place], check_count("points", points, 2)
-        return np.linspace(column.min(), column.max(), 2 if self.is_binary[place] else points)
+    def grid(self, place: int, points: int, span: Any) -> np.ndarray:
+        """Between two quantiles; or over the whole range, if those are tied."""
+        if np.shape(span) != (2,) or not span[0] < span[1]:
+            raise ValueError("span must be a rising pair of quantiles, such as (0.01, 0.99).")
+        ends, points = (
+            [self.quantile("span", level)[place] for level in span],
+            check_count("points", points, 2),
+        )
+        if self.is_binary[place] or ends[0] == ends[1]:
+            ends = [self.points[:, place].min(), self.points[:, place].max()]
+        return np.linspace(ends[0], ends[1], 2 if self.is_binary[place] else points)
 
     def places(self, argument: str, chosen: Any) -> list[int]:
         names = self.names if chosen is None else check_exposures(argument, chosen, self.names)
@@ -87,17 +130,21 @@ class Contrasts:
         """Draws of each profile less its reference; for a ratio, of their logs."""
         both = np.concatenate(np.broadcast_arrays(np.atleast_2d(profiles), references))
         distinct, places = np.unique(both, axis=0, return_inverse=True)
-        if len(distinct) > MOST_PROFILES:
-            raise ValueError(f"{len(distinct):,} profiles are past the limit of {MOST_PROFILES:,}.")
-        chosen, risk = self.chosen, self.risk
-        repeats = int(np.clip(1e7 // (len(chosen) * len(distinct)), 1, _SAMPLES_PER_DRAW))
+        if (count := len(distinct) * len(self.mixture.marks)) > MOST_PROFILES:
+            raise ValueError(f"{count:,} profiles are past the limit of {MOST_PROFILES:,}.")
+        chosen, risk, marks, scale = self.chosen, self.risk, self.mixture.marks, self.options.scale
+        columns = np.hstack(
+            [marks.repeat(len(distinct), axis=0), np.tile(distinct, (len(marks), 1))]
+        )
+        repeats = int(np.clip(1e7 // (len(chosen) * len(columns)), 1, _SAMPLES_PER_DRAW))
         with self.runtime.working() as workers:
-            values = self.h_at(distinct, np.repeat(chosen, repeats), workers)
-            if risk and self.scale != "link":
-                pairs = list(zip(chosen, values.reshape(len(chosen), repeats, -1), strict=True))
+            values = self.h_at(columns, np.repeat(chosen, repeats), workers)
+            values = values.reshape(len(values), len(marks), len(distinct))
+            if scale in ("difference", "ratio"):
+                pairs = list(zip(chosen, np.split(values, len(chosen)), strict=True))
                 values = np.concatenate(list(workers.map(lambda pair: risk(*pair), pairs)))
-        values = np.log(values) if self.scale == "ratio" else values
-        return np.subtract(*np.split(values[:, places.ravel()], 2, axis=1))
+        values = np.log(values) if scale == "ratio" else values
+        return np.subtract(*np.split(values[..., places.ravel()], 2, axis=2))
 
     def singly(self, places: Sequence[int], change: Any, others: Any) -> np.ndarray:
         """Draws of each exposure's change, with the rest at each of the quantiles `others`."""
@@ -108,7 +155,7 @@ class Contrasts:
         highs = [moved(base, place, high[place]) for base, place in pairs]
         draws = self.between(highs, [moved(base, place, low[place]) for base, place in pairs])
         if tied := [place for place in places if low[place] == high[place]]:
-            draws[:, np.isin([place for _, place in pairs], tied)] = np.nan
+            draws[..., np.isin([place for _, place in pairs], tied)] = np.nan
             self.warn_of_ties(tied, "change")
         return draws
 
@@ -144,16 +191,40 @@ class Contrasts:
                 raise ValueError(f"{argument} must give a finite number for {name!r}.")
         return profiles, given.index
 
-    def table(self, labels: Mapping[str, Any], draws: np.ndarray) -> pd.DataFrame:
-        """A ratio also gets its median, since it may have no mean."""
-        tables, is_ratio = self.tables, self.scale == "ratio"
-        tables = None if tables is None else tables.repeat(len(draws) // len(tables))
-        with working(1):
-            values = (ratio_values if is_ratio else interval_values)(draws, self.level, tables)
-            table = interval_table(values)
-            if is_ratio:
-                table["median"] = np.exp(np.median(draws, axis=0))
-        return pd.concat([pd.DataFrame(labels), table], axis=1)
+    def table(
+        self,
+        labels: Mapping[str, Any],
+        draws: np.ndarray,
+        index: pd.Index | None = None,
+        **last: np.ndarray,
+    ) -> pd.DataFrame:
+        """Each level of the modifier in turn. A ratio may have no mean, so it has a median."""
+        options, modifier, levels = self.options, self.mixture.modifier, self.mixture.levels
+        is_ratio, count = options.scale.endswith("ratio"), draws.shape[2]
+        if options.difference:
+            draws = draws[:, 1:] - draws[:, :1]
+            levels = [f"{own} {'/' if is_ratio else '-'} {levels[0]}" for own in levels[1:]]
+        rows = np.tile(np.arange(count), draws.shape[1])
+        named = pd.DataFrame(labels, range(count)).iloc[rows].reset_index(drop=True)
+        if modifier:
+            if modifier in {*named, *RESULTS}:
+                raise ValueError(
+                    f"The modifier is named like the table's column {modifier!r}. Rename it."
+                )
+            named.insert(0, modifier, np.repeat(levels, count))
+        tables = None if self.tables is None else self.tables.repeat(len(draws) // len(self.tables))
+        found = Effects(named, draws.reshape(len(draws), -1), is_ratio, tables)
+        if options.draws:
+            return (
+                found
+                if index is None
+                else replace(found, labels=named.assign(profile=index[rows].tolist()))
+            ).by_draw()
+        table = found.table(options.level)
+        if is_ratio:
+            table.insert(len(table.columns) - 1, "median", np.exp(np.median(found.draws, axis=0)))
+        table = table.assign(**{name: values[rows] for name, values in last.items()})
+        return table if index is None else table.set_axis(index[rows])
 
 
 def moved(profile: np.ndarray, places: Any, values: Any) -> np.ndarray:
@@ -173,6 +244,8 @@ def average_risk(outcome: Outcome, eta: np.ndarray, variance: float, h: np.ndarr
 
     It is smooth in h, so a few values of h give all the others.
     """
+    if outcome.family.counts_events:
+        return np.exp(outcome.log_total(eta) + variance / 2 + h) / outcome.total()
     # Rows are binned, with each shared between its two nearest nodes so as to keep their mean.
     nodes, step = np.linspace(eta.min(), eta.max() + 1e-9, _BINS, retstep=True)
     lower, part = np.divmod((eta - nodes[0]) / step, 1)

@@ -52,6 +52,10 @@ class MixtureCriticism(Criticism):
         total = stated_log_density(model.prior, theta) - squares.sum(axis=1) / 2
         if len(model.held):
             total += model.held.log_densities(model.held.inside(b[:, normal:])).sum(axis=1)
+        if model.dispersion_prior:
+            (parameter,) = model.outcome.family.parameters
+            scales = table.record.of(parameter.name) ** (1 / parameter.power)
+            return total + model.dispersion_prior.stated_log_density(scales)
         if model.sigma_prior:
             return total + model.sigma_prior.stated_log_density(sigma2**0.5 * model.units.outcome)
         shape, scale = model.noise
@@ -65,7 +69,7 @@ class MixtureCriticism(Criticism):
     def quantities(self, record: Record) -> dict[str, np.ndarray]:
         """r has no mean, so it is taken on the log scale where it is large. Then come the PIPs."""
         found, mixture = super().quantities(record), record.state.mixture
-        for name in mixture.exposures:
+        for name in mixture.columns:
             rates = found[f"r[{name}]"]
             found[f"r[{name}]"] = np.log1p(
                 rates / (np.median(rates[rates > 0]) if rates.any() else 1)

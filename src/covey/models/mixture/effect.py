@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from covey.models.mixture.inputs import exposure_matrix
+from covey.formula.design import Design
+from covey.models.mixture.exposures import Mixture, kernel_matrix
 from covey.models.mixture.surface import Surface
 from covey.results.posterior import Posterior
 from covey.runtime.workers import Runtime, working
@@ -16,13 +17,22 @@ _VALUES_PER_BLOCK = 2**23
 class MixtureEffect(Term):
     draws_per_ess = 2
 
-    def __init__(self, surface: Surface, exposures: list[str], runtime: Runtime) -> None:
-        self.surface, self.columns, self._runtime = surface, exposures, runtime
+    def __init__(
+        self, surface: Surface, design: Design, mixture: Mixture, runtime: Runtime
+    ) -> None:
+        self.surface, self._runtime, others = surface, runtime, design.formula.others
+        self._profiles = functools.partial(kernel_matrix, design, mixture=mixture)
+        names = [*mixture.exposures, *filter(None, [mixture.modifier])]
+        self.columns = [
+            column
+            for name in names
+            for column in (others[name].columns if name in others else [name])
+        ]
         if not len(surface.knots):  # Each block factorises every draw again.
             self.values_per_block = _VALUES_PER_BLOCK
 
     def effect(self, rows: Rows, chosen: np.ndarray, rng: np.random.Generator | None) -> ByBlock:
-        profiles = exposure_matrix(rows.columns, self.columns)
+        profiles = self._profiles(rows.columns)
         sample = functools.partial(self.surface.sample, fitted=rows.is_fitted)
         threads = self._runtime.threads if len(profiles) * len(chosen) <= _VALUES_PER_BLOCK else 1
 

@@ -8,10 +8,12 @@ from covey import pipeline
 from covey.errors import check_count
 from covey.families.base import Family
 from covey.families.registry import as_family
+from covey.formula.design import tables_in
 from covey.formula.weights import Weighting
 from covey.gp.rank import checked_rank
+from covey.models.mixture.exposures import Mixture, exposure_names
 from covey.models.mixture.fit import MixtureFit
-from covey.models.mixture.inputs import Mixture, exposure_names, formula_and_id
+from covey.models.mixture.inputs import formula_and_id
 from covey.models.mixture.priors import mixture_prior, selection_groups
 from covey.models.mixture.sampler import MixtureSampler
 from covey.priors import Distribution
@@ -32,6 +34,7 @@ def kmr_mixture(
     varsel: bool | Sequence[str] = True,
     groups: Mapping[Any, Sequence[str]] | None = None,
     id: str | None = None,
+    modifier: str | None = None,
     standardize: bool = True,
     rank: int | str | None = None,
     chains: int = 4,
@@ -60,15 +63,18 @@ def kmr_mixture(
     formula, data
         As for `glm_cmcmc`. The formula has the outcome and the covariates, not the exposures.
     exposures
-        The names of the exposures' columns.
+        The names of the exposures' columns; or expressions, as in a formula, such as "log(pb)".
     family
-        "gaussian", "binomial" (the logit link) or ``covey.binomial("probit")``.
+        "gaussian", "binomial" (the logit link), ``covey.binomial("probit")``, "poisson" or
+        "negative_binomial".
     varsel
         Whether each exposure may drop out; or the names of those that may.
     groups
         Maps each group's name to its exposures. At most one member of a group is in at a time.
     id
         A column whose values each get a random intercept. ``(1 | g)`` in the formula is ``id="g"``.
+    modifier
+        A column of up to 8 levels, by which h may differ. It borrows strength across them.
     standardize
         Put the priors on exposures and an outcome of unit sd. Results keep the data's units.
     rank
@@ -82,8 +88,8 @@ def kmr_mixture(
     prior_override
         Settings of the priors on r, lambda, sigma2 and inclusion; see :doc:`/docs/mixture-model`.
     weights, survey_weights, prior, prior_only
-        As for `glm_cmcmc`. `prior` takes coefficients and "sigma", which `prior_only` needs for a
-        Gaussian outcome. The probit link takes no `survey_weights`.
+        As for `glm_cmcmc`. `prior` takes coefficients, "theta" and "sigma", which `prior_only`
+        needs for a Gaussian outcome. The probit link takes no `survey_weights`.
     prior_mean, prior_var, ess, seed, threads, verbose, progress
         As for `glm_cmcmc`.
 
@@ -100,29 +106,32 @@ def kmr_mixture(
     ['Intercept', 'age', 'sigma2', 'lambda', 'r[z1]', 'r[z2]', 'r[z3]']
     """
     family, exposures = as_family(family), exposure_names(exposures)
-    if not (family.is_linear or family.augmentation):
-        fits = "gaussian('identity') and binomial outcomes with the logit or probit link"
+    if not (family.is_linear or family.augmentation or family.counts_events):
+        fits = "gaussian('identity'), poisson, negative_binomial, and binomial('logit' or 'probit')"
         raise ValueError(f"kmr_mixture fits {fits}, not {family}.")
     seed = None if seed is None else checked_seed(seed)
     settings = Settings(check_count("ess", ess), k=(chains := check_count("chains", chains, 2)))
-    _check_options(id, chains, executor)
+    _check_options(id, modifier, chains, executor)
     formula, id = formula_and_id(formula, id)
     rank, members = checked_rank(rank), selection_groups(exposures, varsel, groups)
     own_prior = mixture_prior(prior_override, exposures, family.is_linear, bool(id), bool(members))
     names = None if groups is None else [str(name) for name in groups]
-    mixture = Mixture(exposures, id, members, names, bool(standardize), own_prior)
+    mixture = Mixture(
+        exposures, id, members, names, bool(standardize), own_prior, modifier and modifier.strip()
+    )
     priors = PriorArguments(prior, prior_mean, prior_var, prior_only, _ADVICE)
     if "sigma" in priors.by_key and {"sigma2_shape", "sigma2_scale"} & set(prior_override or ()):
         raise ValueError("prior and prior_override both give sigma a prior. Keep one.")
-    running = executor, checkpoint, bool(prior_only)
+    running = executor, checkpoint, bool(prior_only), tables_in(data)[0].names
     sampler = MixtureSampler(family, settings, seed, mixture, rank, *running)
     weighting, runtime = Weighting.checked(weights, survey_weights), Runtime(threads, progress)
     return pipeline.fit(MixtureFit, sampler, formula, data, priors, weighting, runtime, verbose)
 
 
-def _check_options(id: Any, chains: int, executor: Any) -> None:
-    if not (id is None or isinstance(id, str)):
-        raise TypeError("id must be the name of a column of the data.")
+def _check_options(id: Any, modifier: Any, chains: int, executor: Any) -> None:
+    for argument, name in (("id", id), ("modifier", modifier)):
+        if not (name is None or isinstance(name, str)):
+            raise TypeError(f"{argument} must be the name of a column of the data.")
     if chains > _MOST_CHAINS:
         raise ValueError(f"chains must be at most {_MOST_CHAINS}, not {chains}.")
     is_executor = hasattr(executor, "submit") and not hasattr(executor, "get_executor")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from covey.compiled.spike_slab import log_prior
+from covey.models.mixture.chain import responses_at
 from covey.models.mixture.metropolis import factorise, marginal_of
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.state import State, Tuning
@@ -22,7 +23,7 @@ def initialised(
 ) -> list[State]:
     """The same states; or, if a rough effect fits better than the first of them, all with it."""
     first, groups = states[0], model.prior.group_of
-    responses, thetas = model.less_held(model.responses(first.latent), first.held), [first.theta]
+    responses, thetas = responses_at(model, tuning, first), [first.theta]
     for exposure, roughness in itertools.product(range(len(groups)), _ROUGHNESS):
         theta = first.theta.copy()
         theta[:-2] *= (groups != groups[exposure]) | (groups < 0)

@@ -1,55 +1,22 @@
-"""The exposures and clusters of a mixture model, checked, and the model built from them."""
+"""The inputs of a mixture model, checked, and the model built from them."""
 
-import collections
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from covey.compiled.spike_slab import Widening
 from covey.families.base import Outcome
-from covey.formula.columns import as_numbers
 from covey.formula.design import Design
 from covey.formula.splitting import intercept_column, summands, without
-from covey.formula.table import Columns
 from covey.gp.held import standard_form
+from covey.models.mixture.exposures import Mixture, kernel_matrix
 from covey.models.mixture.model import MixtureModel, Units
-from covey.models.mixture.priors import MixturePrior, prior_table
+from covey.models.mixture.priors import prior_table
 from covey.terms.regression import Regression
 
-_MOST_EXPOSURES = 500
 # Each iteration draws a latent variable for every trial.
 _MOST_TRIALS = 5_000_000
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """What the user asked for. At most one member of each of the `groups` is in at a time."""
-
-    exposures: list[str]
-    id: str | None
-    groups: list[list[str]]
-    group_names: list[str] | None
-    standardize: bool
-    mixture_prior: MixturePrior
-
-
-def exposure_names(exposures: Any) -> list[str]:
-    names = [exposures] if isinstance(exposures, str) else exposures
-    is_list = isinstance(names, Sequence | pd.Index | np.ndarray)
-    if not is_list or not all(isinstance(name, str) for name in names):
-        raise TypeError("exposures must be a list of the data's column names.")
-    if not 0 < len(names) <= _MOST_EXPOSURES:
-        raise ValueError(
-            f"There must be from 1 to {_MOST_EXPOSURES} exposures, not {len(names):,}."
-        )
-    names = [name.strip() for name in names]
-    name, times = collections.Counter(names).most_common(1)[0]
-    if times > 1:
-        raise ValueError(f"The exposure {name!r} is listed twice.")
-    return names
 
 
 def formula_and_id(formula: str, id: str | None) -> tuple[str, str | None]:
@@ -71,18 +38,6 @@ def formula_and_id(formula: str, id: str | None) -> tuple[str, str | None]:
     return without(formula, found[0]), column
 
 
-def exposure_matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
-    values = [as_numbers("The exposure", name, columns.values[name]) for name in names]
-    for name, column in zip(names, values, strict=True):
-        if not (finite := np.abs(column) < 1e100).all():
-            row = int(finite.argmin())
-            raise ValueError(
-                f"The exposure {name!r} must be finite, but is {column[row]} in "
-                f"{columns.row_name(row)}."
-            )
-    return np.column_stack(values)
-
-
 def variances_of(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Along the first axis, as of the repeated rows."""
     if weights is None:
@@ -92,11 +47,14 @@ def variances_of(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
     exposures, id, family, trials = mixture.exposures, mixture.id, outcome.family, outcome.trials
-    points, in_formula = exposure_matrix(design.columns, exposures), design.formula.columns()
-    for name, column in zip(exposures, points.T, strict=True):
-        if name in in_formula or name == id:
+    points, formula = kernel_matrix(design, design.columns, mixture), design.formula
+    taken = {*replace(formula, others={}).columns(), id, mixture.modifier}
+    for name, column in zip(exposures, points.T[-len(exposures) :], strict=True):
+        # One that is made of several columns, as by creatinine, may share some with the formula.
+        if {*(formula.others[name].columns if name in formula.others else [name])} <= taken:
             raise ValueError(
-                f"{name!r} is an exposure, so it cannot be in the formula or the id too."
+                f"{name!r} is an exposure, so it cannot be in the formula, the id or the modifier "
+                "too."
             )
         if np.ptp(column) <= 1e-13 * np.abs(column).max():
             raise ValueError(f"The exposure {name!r} is constant, so it can have no effect.")
@@ -140,13 +98,13 @@ def model_of(table: Regression, mixture: Mixture, units: Units) -> MixtureModel:
     strength = latents.noise_precision if latents else 0.0
     trials = outcome.trials_or_ones[order] if latents and not latents.fixed_weights else None
     return MixtureModel(
-        points=exposure_matrix(design.columns, mixture.exposures)[order] / units.exposures,
+        points=kernel_matrix(design, design.columns, mixture)[order] / units.exposures,
         design=(matrix @ basis)[order] / unit,
         starts=np.append(0, np.cumsum(sizes)).astype(np.int64),
         outcome=Outcome(outcome.family, outcome.y[order] / unit, trials, None, weights),
         shift=(matrix @ prior.mean + outcome.shift)[order] / unit,
         order=order,
-        prior=prior_table(own, mixture.exposures, mixture.groups),
+        prior=prior_table(own, mixture.columns, mixture.groups),
         noise=np.array([1e-3, 1e-9 * outcome.y.var() / unit**2] if own.sigma else noise),
         prior_mean=prior.mean,
         basis=basis,
@@ -154,5 +112,6 @@ def model_of(table: Regression, mixture: Mixture, units: Units) -> MixtureModel:
         widening=Widening(strength, units.widening, outcome.total(), widening),
         held=held,
         sigma_prior=own.sigma,
+        dispersion_prior=own.dispersion,
         prior_only=table.prior_only,
     )

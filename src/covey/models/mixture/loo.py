@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from covey.families.averaging import log_powered
 from covey.families.base import Outcome, Pair
 from covey.models.mixture.surface import Surface
 from covey.results.pareto import smoothed
@@ -77,7 +78,10 @@ def densities(
 def cluster_blocks(
     surface: Surface, chosen: np.ndarray, workers: Workers
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-    """Whole clusters in the model's order: eta given h; and by draw, sigma2 and their variance."""
+    """Whole clusters in the model's order: eta given h; and by draw, sigma2 and their variance.
+
+    A family with a dispersion has that in sigma2's place, here and below.
+    """
     model, units, rows = surface.model, surface.model.units, len(surface.model.order)
     b, sigma2, theta, _ = map(np.array, zip(*map(surface.parts, chosen), strict=True))
     sigma2, clusters = sigma2[:, None] * units.outcome**2, len(model.starts) - 1
@@ -91,7 +95,7 @@ def cluster_blocks(
         block = slice(model.starts[part.start], model.starts[part.stop])
         h = h_at(points[block], workers=Workers()) if whole is None else whole[:, block]
         eta = h + (model.shift[block] + b @ model.design[block].T) * units.outcome
-        yield block, eta, sigma2, sigma2 * theta[:, -1:]
+        yield block, eta, surface.own_parameters(chosen), sigma2 * theta[:, -1:]
         workers.progress.update("Integrating the intercepts out", block.stop / rows)
 
 
@@ -106,7 +110,7 @@ def log_evidence(
     weights = outcome.weighted(ones := np.ones(len(clusters)))
     shares = 1 / _sums(ones, clusters)
     if not outcome.family.is_linear:
-        terms = _at_nodes(outcome, eta, variances, clusters)[0]
+        terms = _at_nodes(outcome, eta, sigma2, variances, clusters)[0]
         return (special.logsumexp(terms, axis=0) - np.log(variances) / 2) @ shares
     gaps, ratios = outcome.y - eta, variances / sigma2
     growth = 1 + ratios * _sums(weights, clusters)
@@ -127,8 +131,9 @@ def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> 
     means = means + model.shift
 
     def powered(powers: np.ndarray) -> np.ndarray:
-        if latents:
-            return latents.log_powered(outcome, means, np.sqrt(variances), powers)
+        if not model.is_linear:
+            own = surface.own_parameters(np.array([number]))[0]
+            return _powered(outcome, means, np.sqrt(variances), powers, own)
         unit = model.units.outcome
         return _normal_powered(outcome.y - means * unit, sigma2 * unit**2, variances, powers)
 
@@ -136,6 +141,15 @@ def _dense(surface: Surface, outcome: Outcome, is_survey: bool, number: int) -> 
         return (logs := powered(weights) - powered(weights - 1)), logs
     logs = latents.log_density(outcome, means, variances**0.5) if latents else powered(np.ones(1))
     return logs if weights is None else powered(weights), logs
+
+
+def _powered(
+    outcome: Outcome, eta: np.ndarray, sds: np.ndarray, powers: np.ndarray, sigma2: np.ndarray
+) -> np.ndarray:
+    """The log mean of each row's density to a power, if its predictor is normal about `eta`."""
+    if latents := outcome.family.augmentation:
+        return latents.log_powered(outcome, eta, sds, powers)
+    return log_powered(outcome, eta, sds, powers, *[sigma2] * len(outcome.family.parameters))
 
 
 def _normal_powered(
@@ -164,14 +178,14 @@ def _clustered(
         gaps -= ratios * (_sums(weights * gaps, clusters) - leaving * gaps)
         logs = _normal_powered(gaps, sigma2, ratios, ones)
         return _normal_powered(gaps, sigma2, ratios, leaving) if is_survey else logs, logs
-    whole, own, shares = _at_nodes(outcome, eta, variances, clusters)
+    whole, own, shares = _at_nodes(outcome, eta, sigma2, variances, clusters)
     rest = whole - leaving * own
     # The cluster's evidence with none of what is leaving, and for a survey with one unit of it.
     evidence = [special.logsumexp(rest + units * own, axis=0) for units in range(1 + is_survey)]
     pending = np.flatnonzero(np.maximum(leaving, 1) * shares > _MOST_SHARE)
     for units, values in enumerate(evidence):
         for rows, found in _changed_evidence(
-            outcome, eta, variances, clusters, pending, units - leaving
+            outcome, eta, sigma2, variances, clusters, pending, units - leaving
         ):
             values[:, rows] = found
     parts = special.logsumexp(whole, axis=0) - evidence[0]
@@ -192,18 +206,18 @@ def _further(
         return _normal_powered(
             gaps - ratios * _sums(weights * gaps, clusters), sigma2, ratios, ones
         )
-    whole, own, shares = _at_nodes(outcome, eta, variances, clusters)
+    whole, own, shares = _at_nodes(outcome, eta, sigma2, variances, clusters)
     evidence = special.logsumexp(whole, axis=0)
     logs, is_new = (
         special.logsumexp(whole + own, axis=0) - evidence,
         _sums(weights, clusters) < _FAINT,
     )
     if is_new.any():
-        logs[:, is_new] = outcome.family.augmentation.log_density(
-            outcome[is_new], eta[:, is_new], variances**0.5
+        logs[:, is_new] = _powered(
+            outcome[is_new], eta[:, is_new], variances**0.5, np.ones(1), sigma2
         )
     pending = np.flatnonzero((shares > _MOST_SHARE) & ~is_new)
-    for rows, values in _changed_evidence(outcome, eta, variances, clusters, pending, ones):
+    for rows, values in _changed_evidence(outcome, eta, sigma2, variances, clusters, pending, ones):
         logs[:, rows] = values - evidence[:, rows]
     return logs
 
@@ -211,6 +225,7 @@ def _further(
 def _changed_evidence(
     outcome: Outcome,
     eta: np.ndarray,
+    sigma2: np.ndarray,
     variances: np.ndarray,
     clusters: np.ndarray,
     pending: np.ndarray,
@@ -223,27 +238,32 @@ def _changed_evidence(
         weights = outcome.weighted(np.ones(len(clusters)))
         weights[rows] += changes[rows]
         changed = replace(outcome, weights=weights)[members]
-        terms = _at_nodes(changed, eta[:, members], variances, clusters[members])[0]
+        terms = _at_nodes(changed, eta[:, members], sigma2, variances, clusters[members])[0]
         yield rows, special.logsumexp(terms[..., members.cumsum()[rows] - 1], axis=0)
 
 
 def _at_nodes(
-    outcome: Outcome, eta: np.ndarray, variances: np.ndarray, clusters: np.ndarray
+    outcome: Outcome,
+    eta: np.ndarray,
+    sigma2: np.ndarray,
+    variances: np.ndarray,
+    clusters: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(nodes, draws, rows): the log terms of each cluster's evidence, and one unit's log density.
 
     Then, by row, one unit's share of the precision of its cluster's intercept.
     """
     mode, unit = np.zeros_like(eta), replace(outcome, weights=None)
-    for _ in range(8):
-        slopes, curvatures = unit.derivatives(eta + mode)
+    extras = [sigma2] * len(outcome.family.parameters)
+    for _ in range(16 if outcome.family.counts_events else 8):
+        slopes, curvatures = unit.derivatives(eta + mode, *extras)
         precision = _sums(outcome.weighted(curvatures), clusters) + 1 / variances
         step = (_sums(outcome.weighted(slopes), clusters) - mode / variances) / precision
         mode = mode + np.clip(step, -1.5, 1.5)
     # Widened, since it must also serve the cluster with one row left out.
     sds = np.sqrt(1.3 / precision)
     points = mode + _POINTS[:, None, None] * sds
-    own = outcome.family.log_density(outcome, eta + points)
+    own = outcome.family.log_density(outcome, eta + points, *extras)
     terms = _sums(outcome.weighted(own), clusters) - points**2 / (2 * variances) + np.log(sds)
     terms += (np.log(_WEIGHTS) + _POINTS**2 / 2)[:, None, None]
     return terms, own, (curvatures / precision).mean(axis=0)

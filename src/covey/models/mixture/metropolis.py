@@ -19,10 +19,14 @@ from covey.models.mixture.sketch import Sketch
 from covey.models.mixture.state import Tuning
 
 # Acceptance counts have a row for each move, then these, of attempts and acceptances.
-CORRECTIONS, FAILURES = len(MOVES), len(MOVES) + 1
+CORRECTIONS, FAILURES, UNDER_SITES = range(len(MOVES), len(MOVES) + 3)
 _SIGMA2_STEPS = 6
 # Past so many rows, a direct step must first pass a test on a factor of this rank.
 _SCREENED_ROWS, _SCREEN_RANK = 1500, 100
+
+
+def no_counts() -> np.ndarray:
+    return np.zeros((UNDER_SITES + 1, 2), dtype=np.int64)
 
 
 def is_often_refused(acceptance_counts: np.ndarray) -> bool:
@@ -35,7 +39,7 @@ def factorise(
     model: MixtureModel, tuning: Tuning, theta: np.ndarray, responses: Responses
 ) -> Factor:
     if len(tuning.model_knots):
-        return LowRankFactor(model, theta, responses, tuning.model_knots, lean=not model.latents)
+        return LowRankFactor(model, theta, responses, tuning.model_knots, lean=model.is_linear)
     if model.rough_rank:
         return rough_factor(model, theta, responses, model.rough_rank)
     return exact_factor(model, theta, responses)
@@ -148,7 +152,7 @@ class CollapsedMetropolis:
     def step_cluster_variance(self, rng: np.random.Generator) -> None:
         theta, (shape, rate) = self.theta.copy(), self.model.prior.gammas[1]
         # Given latent values, it is known more closely than its posterior's spread says.
-        size = 1.2 if self.model.latents else 2.2
+        size = 2.2 if self.model.is_linear else 1.2
         step = rng.normal(0, size * self.tuning.table.covariance[-1, -1] ** 0.5)
         theta[-1] *= math.exp(step)
         log_ratio = shape * step - rate * (theta[-1] - self.theta[-1])
@@ -187,9 +191,12 @@ class CollapsedMetropolis:
         return Bracket(factor, marginal, sigma2, marginal_at if self._is_certified else None)
 
     def _screened(self, theta: np.ndarray) -> float:
-        factor = rough_factor(self.model, theta, self.factor.responses, _SCREEN_RANK)
-        marginal = marginal_of(self.model, self.tuning, factor, self.held)
-        return marginal.log_density(self.sigma2) if self.holds_sigma2 else marginal.integrated
+        try:
+            factor = rough_factor(self.model, theta, self.factor.responses, _SCREEN_RANK)
+            marginal = marginal_of(self.model, self.tuning, factor, self.held)
+            return marginal.log_density(self.sigma2) if self.holds_sigma2 else marginal.integrated
+        except np.linalg.LinAlgError:
+            return -math.inf
 
     def _with_same_knots(self, theta: np.ndarray) -> LowRankFactor | None:
         """The factor, if it is a low-rank model's and has these rates."""

@@ -3,16 +3,21 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from covey.compiled.spike_slab import PriorTable, Widening
 from covey.families.augmentation import Augmentation
 from covey.families.base import Outcome
-from covey.gp.cholesky import Inputs, Responses
+from covey.gp.cholesky import Inputs, Predictor, Responses
 from covey.gp.held import Held
 from covey.gp.stretching import Stretching
 from covey.priors.scale import ScalePrior
+
+# A draw for counts keeps each row's effect with this many times the precision of its outcome. h
+# elsewhere follows from those, and its sd errs by about the inverse.
+_PINNING = 1e3
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class MixtureModel(Inputs):
     widening: Widening
     held: Held
     sigma_prior: ScalePrior | None
+    dispersion_prior: ScalePrior | None
     prior_only: bool
     # For warm-up alone: the most pivots that a factor may have, or 0 for exact ones.
     rough_rank: int = 0
@@ -65,6 +71,8 @@ class MixtureModel(Inputs):
 
     @functools.cached_property
     def precisions(self) -> np.ndarray:
+        if self.is_of_counts:
+            return self.outcome.weighted(self.outcome.y + 0.5)
         unit = self.latents.noise_precision if self.latents else 1.0
         return unit * self.outcome.weighted(self.outcome.trials_or_ones)
 
@@ -72,10 +80,43 @@ class MixtureModel(Inputs):
     def normal_width(self) -> int:
         return self.design.shape[1] - len(self.held)
 
+    @functools.cached_property
+    def pinning(self) -> np.ndarray:
+        """For counts, the root precisions of the effects that a draw keeps."""
+        return np.sqrt(_PINNING * self.repeats * (self.outcome.y + 0.5))
+
+    @property
+    def is_linear(self) -> bool:
+        return self.outcome.family.is_linear
+
     @property
     def latents(self) -> Augmentation | None:
-        """None for an outcome that is Gaussian as it stands."""
+        """Of a binary outcome."""
         return self.outcome.family.augmentation
+
+    @property
+    def is_of_counts(self) -> bool:
+        return not (self.is_linear or self.latents)
+
+    def extras(self, dispersion: Any) -> list[Any]:
+        return [dispersion] if self.dispersion_prior else []
+
+    def dispersion_quantile(self, level: float) -> float:
+        assert self.dispersion_prior
+        scale = max(float(self.dispersion_prior.quantile(np.array(level))), 1e-50)
+        return scale ** self.outcome.family.parameters[0].power
+
+    def effects(self, predictor: Predictor) -> np.ndarray:
+        """design @ b + h + u."""
+        fixed, intercepts = predictor
+        return fixed + intercepts[self.clusters] if len(intercepts) else fixed
+
+    def log_likelihood(self, effects: np.ndarray, *extras: Any) -> float:
+        """Of an outcome that is not Gaussian."""
+        outcome, eta = self.outcome, self.shift + effects
+        if self.latents:
+            return self.latents.log_likelihood(outcome, eta)
+        return outcome.total(outcome.family.log_density(outcome, np.minimum(eta, 300), *extras))
 
     def coefficients(self, b: np.ndarray) -> np.ndarray:
         values = self.prior_mean + self.basis @ b
@@ -136,6 +177,8 @@ class MixtureModel(Inputs):
         return self.outcome.weighted(np.square(self.design[:, : self.normal_width]).T).T.sum(axis=0)
 
     def responses(self, latent: np.ndarray) -> Responses:
+        if self.is_of_counts:
+            return Responses(self.pinning, self.pinning * latent)
         if not self.latents:
             roots = np.sqrt(self.outcome.weighted(np.ones(len(self.shift))))
             return Responses(roots, roots * (self.outcome.y - self.shift))
@@ -143,5 +186,7 @@ class MixtureModel(Inputs):
         return Responses(roots, scaled - roots * self.shift)
 
     def draw_latent(self, effects: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
+        if self.is_of_counts:  # Only ever to begin with.
+            return np.log(self.outcome.y + 0.5) - self.shift
         eta = np.nan_to_num(self.shift + effects)
         return self.latents.draw(self.outcome, eta, rng) if self.latents else np.zeros(0)

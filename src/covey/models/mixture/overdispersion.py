@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from covey.models.mixture.inputs import Mixture, variances_of
+from covey.models.mixture.exposures import Mixture
+from covey.models.mixture.inputs import variances_of
 from covey.storage.record import Specification
 
 _FEW_NEIGHBOURS = 5
+_OVERDISPERSED = (
+    "h differs from row to row as if by chance, as it would if the counts were overdispersed. "
+    "Any exposure can then get a high PIP."
+)
+OF_POISSON = f"{_OVERDISPERSED} Try family='negative_binomial'."
 OF_REPEATS = (
     "h differs from row to row as if by chance, and sigma2 may be far too small: the units of a "
     "row share one outcome exactly, which a rough h can pass through. If the weights do not count "
@@ -37,8 +43,7 @@ def remark(given: Specification, mixture: Mixture, is_imputed: bool) -> str:
     data = f"[{changed} for table in data]" if is_imputed else changed
     # The formula is not spelt out, since the printout would break its text across lines.
     return (
-        "h differs from row to row as if by chance, as it would if the counts were overdispersed. "
-        "Any exposure can then get a high PIP. Give each row an effect of its own: "
+        f"{_OVERDISPERSED} Give each row an effect of its own: "
         f"covey.kmr_mixture(fit.formula, {data}, {mixture.exposures!r}, 'binomial', {options}), "
         f"with your other options{' but weights' * bool(weighting and not weighting.is_survey)}."
     )

@@ -36,7 +36,9 @@ def prior_draw(model: MixtureModel, rng: np.random.Generator) -> np.ndarray:
     theta = np.append(rates, variances * [1, model.has_clusters])
     if model.sigma_prior:
         sigma2 = model.sigma2_quantile(rng.random())
-    elif not model.latents:
+    elif model.dispersion_prior:
+        sigma2 = model.dispersion_quantile(rng.random())
+    elif model.is_linear:
         sigma2 = model.noise[1] / rng.standard_gamma(model.noise[0])
     b = rng.standard_normal(model.normal_width)
     b[: model.widening.columns] *= widened(model.widening, theta) ** 0.5

@@ -22,7 +22,8 @@ _SLAB_DEFAULTS = {
 class MixturePrior:
     """The settings of `prior_override`, or None for those that do not apply.
 
-    A `sigma` from `prior` takes the place of sigma2's shape and scale.
+    A `sigma` from `prior` takes the place of sigma2's shape and scale. A `dispersion` is that of
+    a negative binomial.
     """
 
     r_prior: str
@@ -39,6 +40,7 @@ class MixturePrior:
     inclusion_a: float | None = None
     inclusion_b: float | None = None
     sigma: ScalePrior | None = None
+    dispersion: ScalePrior | None = None
 
     @property
     def slabs(self) -> np.ndarray:
@@ -127,6 +129,9 @@ def selection_groups(exposures: Sequence[str], varsel: Any, groups: Any) -> list
 def prior_table(
     prior: MixturePrior, exposures: Sequence[str], groups: list[list[str]]
 ) -> PriorTable:
+    """`exposures` may begin with a modifier's columns, which take the others' median slab."""
+    slabs = np.pad(prior.slabs, ((len(exposures) - len(prior.slabs), 0), (0, 0)), "median")
+
     def shape_and_rate(mean: Any, sd: Any) -> np.ndarray:
         return np.array([np.square(np.divide(mean, sd)), np.divide(mean, np.square(sd))]).T.copy()
 
@@ -134,7 +139,7 @@ def prior_table(
     means = [prior.lambda_mean, prior.lambda_id_mean or 1.0]
     return PriorTable(
         SLABS.index(prior.r_prior),
-        shape_and_rate(*prior.slabs.T) if prior.r_prior == "gamma" else prior.slabs,
+        shape_and_rate(*slabs.T) if prior.r_prior == "gamma" else slabs,
         np.array([homes.get(name, -1) for name in exposures], dtype=np.int64),
         np.array([len(members) for members in groups], dtype=float),
         shape_and_rate(means, [prior.lambda_sd, prior.lambda_id_sd or 1.0]),
@@ -194,5 +199,5 @@ def describe(prior: MixturePrior) -> list[str]:
         ("inclusion rate beta({:g}, {:g})", prior.inclusion_a, prior.inclusion_b),
     ]
     slab = f"r gamma, mean {a}, sd {b}" if prior.r_prior == "gamma" else uniform
-    stated = [prior.sigma.description] if prior.sigma else []
+    stated = [own.description for own in (prior.sigma, prior.dispersion) if own]
     return [*stated, slab, *(line.format(*settings) for line, *settings in lines if settings[0])]

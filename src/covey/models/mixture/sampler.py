@@ -14,10 +14,9 @@ from covey.gp.certified import MOST_EXACT_ROWS
 from covey.gp.rank import MOST_FEATURES, MOST_RANK, error_notes
 from covey.models.mixture.chains import SAMPLING, Chains, Progress, reported_draws
 from covey.models.mixture.checkpoint import Checkpoint
+from covey.models.mixture.exposures import Mixture, kernel_matrix, modifier_levels
 from covey.models.mixture.inputs import (
-    Mixture,
     check_inputs,
-    exposure_matrix,
     model_of,
     variances_of,
 )
@@ -27,7 +26,7 @@ from covey.models.mixture.prior_only import check_drawable
 from covey.models.mixture.running import run_chains
 from covey.pipeline import Sampler
 from covey.priors.coefficients import NormalPrior
-from covey.priors.scale import stated_prior
+from covey.priors.scale import scale_priors, stated_prior
 from covey.priors.stated import StatedPriors
 from covey.runtime.workers import Workers
 from covey.sampling.settings import Settings, checked_seed
@@ -57,18 +56,32 @@ class MixtureSampler(Sampler):
     executor: Any
     checkpoint_path: Any
     prior_only: bool
+    known_columns: list[str]
 
     def __post_init__(self) -> None:
-        id, exposures = [self.mixture.id] if self.mixture.id else [], self.mixture.exposures
-        self._names = [parameter.name for parameter in self.family.parameters]
-        self._names += ["lambda", *["lambda_id"] * len(id), *(f"r[{name}]" for name in exposures)]
-        self.reserved, self.extra_columns = ["iter", "chain", *self._names], exposures + id
+        mixture, self.computed = self.mixture, self.mixture.computed(self.known_columns)
+        names = [*mixture.exposures, mixture.id, mixture.modifier]
+        self.extra_columns = [
+            name for name in dict.fromkeys(names) if name and name not in self.computed
+        ]
+        self.reserved = ["iter", "chain", *self._names]
         self.prior_keys = [parameter.key for parameter in self.family.parameters]
         self._checkpoint: Checkpoint | None = None
 
+    @property
+    def _names(self) -> list[str]:
+        variances = ["lambda", *["lambda_id"] * bool(self.mixture.id)]
+        return [
+            *self.family.parameter_names,
+            *variances,
+            *(f"r[{name}]" for name in self.mixture.columns),
+        ]
+
     def check_size(self, design: Design) -> None:
+        if modifier := self.mixture.modifier:
+            self.mixture = replace(self.mixture, levels=modifier_levels(design, modifier))
         rows, width, rank = design.rows, len(design.names), self.rank
-        latents = rows if self.family.augmentation else 0
+        latents = 0 if self.family.is_linear else rows
         if rank is None:
             advice = "Pass rank='auto' for a low-rank approximation with a measured error."
             if rows > MOST_EXACT_ROWS:
@@ -82,7 +95,7 @@ class MixtureSampler(Sampler):
                 raise ValueError(f"{limit}, where rounding would show in an exact fit. {advice}")
         elif latents * (MOST_RANK // 4 if isinstance(rank, str) else rank) > MOST_FEATURES:
             limit = f"rows x rank is limited to {MOST_FEATURES:,}"
-            raise ValueError(f"For binary outcomes, {limit}. Give a lower rank.")
+            raise ValueError(f"For binary outcomes and counts, {limit}. Give a lower rank.")
         if width > _MOST_COEFFICIENTS:
             limit = f"up to {_MOST_COEFFICIENTS} coefficients"
             raise ValueError(f"kmr_mixture takes {limit}, not {width:,}.")
@@ -95,10 +108,18 @@ class MixtureSampler(Sampler):
     ) -> NormalPrior:
         """A resumed run keeps the one that it began with. The units are set from all tables too."""
         asked, self._units = self.mixture, self._units_of(design, data.original, given)
-        for distribution in given.others.values():
+        if self.family.parameters and not self.family.is_linear:
+            means = self.family.typical_scales(data.original)
+            (own,) = scale_priors(
+                self.family.name, self.family.parameters, None, means, given.others
+            )
+            self.mixture = replace(
+                asked, mixture_prior=replace(asked.mixture_prior, dispersion=own)
+            )
+        elif distribution := given.others.get("sigma"):
             sigma = stated_prior(self.family.parameters[0], distribution, link_unit(data.original))
-            own = replace(asked.mixture_prior, sigma2_shape=None, sigma2_scale=None, sigma=sigma)
-            self.mixture = replace(asked, mixture_prior=own)
+            stated = replace(asked.mixture_prior, sigma2_shape=None, sigma2_scale=None, sigma=sigma)
+            self.mixture = replace(asked, mixture_prior=stated)
         if self.prior_only:
             check_drawable(self.mixture.mixture_prior)
         prior = super().prior(design, data, given, workers)
@@ -114,12 +135,15 @@ class MixtureSampler(Sampler):
         return self._checkpoint.prior
 
     def _units_of(self, design: Design, outcome: Outcome, given: StatedPriors) -> Units:
-        points, weights = exposure_matrix(design.columns, self.mixture.exposures), outcome.weights
+        points, weights = kernel_matrix(design, design.columns, self.mixture), outcome.weights
         scales, spread, stated = np.ones(points.shape[1]), 1.0, np.zeros(0, dtype=np.int64)
         if self.mixture.standardize:
             scales = np.sqrt(variances_of(points, weights))
             if self.family.is_linear:
                 spread = math.sqrt(variances_of(outcome.y - outcome.shift, weights))
+        # Any two levels are then 2 apart, as those of an evenly split 0/1 exposure would be.
+        marks = self.mixture.marks.shape[1]
+        scales[:marks] = (min(marks, 2) / 4) ** 0.5
         if not (given.needs_default and self.family.augmentation):
             return Units(scales, spread, scales[:0], stated)
         stated = np.concatenate([stated, *(columns for _, columns in given.named.values())])

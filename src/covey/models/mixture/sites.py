@@ -14,15 +14,19 @@ from covey.models.mixture.model import MixtureModel
 
 # Past this sd of the log ratio, under three proposals in ten would be accepted.
 _MOST_LOG_RATIO_SD = 1.5
-_LEAST_WEIGHT = 1e-6
+LEAST_WEIGHT = 1e-6
 
 
 @dataclass(frozen=True)
 class Sites:
-    """By row: a typical design @ b + h, and the likelihood's typical curvature. Empty if unused."""
+    """By row: a typical design @ b + h, and the likelihood's typical curvature. Empty if unused.
+
+    For counts the centre has the intercepts too, and a step's copy has `caution` times the weights.
+    """
 
     centre: np.ndarray
     weights: np.ndarray
+    caution: float = 0.0
 
 
 NO_SITES = Sites(np.zeros(0), np.zeros(0))
@@ -61,18 +65,16 @@ class GaussianApproximation:
     def log_ratio(self, fixed: np.ndarray) -> float:
         """The log likelihood less the approximation's."""
         model, effects = self._model, self.effects(fixed)
-        eta, gaps = model.shift + effects, effects - self._centre
-        exact = model.outcome.family.augmentation.log_likelihood(model.outcome, eta)
+        exact, gaps = model.log_likelihood(effects), effects - self._centre
         return float(exact - gaps @ (self._slopes - 0.5 * self._weights * gaps))
 
 
 def fitted_sites(model: MixtureModel, draws: list[Predictor], cluster_variance: float) -> Sites:
     """From posterior draws; none, if the likelihood is too far from Gaussian among them."""
     outcome, curvatures = model.outcome, np.zeros(len(model.shift))
-    for fixed, intercepts in draws:
-        eta = model.shift + fixed + (intercepts[model.clusters] if model.has_clusters else 0)
-        curvatures += outcome.derivatives(eta)[1] / len(draws)
-    weights = np.maximum(curvatures, _LEAST_WEIGHT) * (outcome.trials_or_ones > 0)
+    for predictor in draws:
+        curvatures += outcome.derivatives(model.shift + model.effects(predictor))[1] / len(draws)
+    weights = np.maximum(curvatures, LEAST_WEIGHT) * (outcome.trials_or_ones > 0)
     sites = Sites(np.mean([fixed for fixed, _ in draws], axis=0), weights)
     approximation = GaussianApproximation(model, sites, cluster_variance, draws[0])
     spread = np.std([approximation.log_ratio(fixed) for fixed, _ in draws])

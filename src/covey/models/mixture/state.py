@@ -36,6 +36,7 @@ class State:
     """`count` numbers the iterations. With `key` it seeds each, so a chain can stop anywhere.
 
     `held` has the values of the coefficients whose priors are not normal, in those priors' scales.
+    For counts, `sigma2` is any dispersion instead.
     """
 
     theta: np.ndarray

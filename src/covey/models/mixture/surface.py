@@ -41,11 +41,16 @@ class Surface:
         """A draw's b, sigma2 and theta, and its latent values or its knots' coefficients."""
         sizes = self.model.design.shape[1], 1, self.model.points.shape[1] + 2
         coefficients, sigma2, theta, rest = np.split(self.draws[number], np.cumsum(sizes))
-        return self.model.standardised(coefficients), float(sigma2[0]), theta, rest
+        variance = float(sigma2[0]) if self.model.is_linear else 1.0
+        return self.model.standardised(coefficients), variance, theta, rest
+
+    def own_parameters(self, chosen: np.ndarray) -> np.ndarray:
+        """(chosen, 1): the family's sigma2 or dispersion, in the user's units; or 1."""
+        return self.draws[chosen, self.model.design.shape[1], None] * self.model.units.outcome**2
 
     def factor(self, number: int) -> PivotedFactor | DenseFactor:
         _, _, theta, latent = self.parts(number)
-        spread = _LEFT * len(self.model.points) ** 0.5
+        spread = _LEFT * len(self.model.points) ** 0.5 / (10 if self.model.is_of_counts else 1)
         return exact_factor(self.model, theta, self.model.responses(latent), spread)
 
     def _given(self, number: int) -> PivotedConditional | DenseFactor:

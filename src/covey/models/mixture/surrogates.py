@@ -58,7 +58,7 @@ def iteration_cost(model: MixtureModel, tuning: Tuning) -> float:
         return _INTERPRETER_COST
     rank, knots = len(tuning.model_knots), len(tuning.surrogate_knots)
     exact = min(_exact_cost(model, rank), _exact_cost(model, rank or _USUAL_PIVOTS))
-    exact *= 3 if model.latents else 1
+    exact *= 1 if model.is_linear else 3
     if model.latents and not (model.outcome.trials is None and model.outcome.weights is None):
         exact += 3000 * model.outcome.total(model.outcome.trials)
     if tuning.move == "sketch":
@@ -182,6 +182,6 @@ def _with_knots(
     if not error < (0.7 if len(direct.model_knots) else 3) * _MOST_ERROR:
         return None
     most, step_cost = (12 if error < _MOST_ERROR else 3) * busy, _surrogate_cost(model, rank)
-    wanted = (3 if model.latents else 2) * cost / step_cost
+    wanted = (2 if model.is_linear else 3) * cost / step_cost
     steps = np.clip(wanted, 3 * busy, most) * min(1.0, 2e10 / (most * step_cost))
     return replace(direct, surrogate_knots=knots[:rank], steps=max(int(steps), 4))

@@ -8,7 +8,8 @@ from covey.compiled.spike_slab import MOVES, ProposalTable
 from covey.gp.cholesky import Responses
 from covey.gp.covariance import KnotCovariance
 from covey.gp.rank import MOST_RANK, RANK_ERROR_BOUND, choose_knots, spread_knots
-from covey.models.mixture.chain import predictors
+from covey.models.mixture.chain import predictors, responses_at
+from covey.models.mixture.counts import tuned_sites
 from covey.models.mixture.metropolis import is_often_refused
 from covey.models.mixture.model import MixtureModel
 from covey.models.mixture.priors import select_at_random, slab_quantiles
@@ -39,11 +40,12 @@ def first_state(model: MixtureModel, key: tuple[int, ...], share_in: float) -> S
     variances = np.exp(rng.normal(0, 1, 2)) * [1, model.has_clusters]
     latent = model.draw_latent(0.0, rng)
     held = np.clip(0.0, model.held.quantiles[0], model.held.quantiles[-1])
-    return State(np.append(rates, variances), _first_sigma2(model), latent, key, held)
+    sigma2 = model.dispersion_quantile(0.3) if model.dispersion_prior else _first_sigma2(model)
+    return State(np.append(rates, variances), sigma2, latent, key, held)
 
 
 def _first_sigma2(model: MixtureModel) -> float:
-    sigma2 = 1.0 if model.latents else float(model.outcome.y.var())
+    sigma2 = float(model.outcome.y.var()) if model.is_linear else 1.0
     if model.sigma_prior:
         return min(max(sigma2, model.sigma2_quantile(1e-3)), model.sigma2_quantile(1 - 1e-3))
     return sigma2
@@ -84,7 +86,7 @@ def retuned(
     """From the later part of a stage's `draws`, and the `states` at its end."""
     draws = draws[len(draws) // 3 :]
     thetas = _thetas_of(model, draws)
-    sigma2 = float(np.median(draws[:, :, model.design.shape[1]]))
+    sigma2 = float(np.median(draws[:, :, model.design.shape[1]])) if model.is_linear else 1.0
     table = _table(model, tuning.table, thetas, acceptance_counts)
     tuning = replace(tuning, sigma2=sigma2, table=table)
     pilot_draws = _pilot_draws_among(thetas, table.variances)
@@ -113,6 +115,9 @@ def _with_sites(
 ) -> tuple[Tuning, Responses]:
     """Also responses like those that the surrogate will meet."""
     first, sites = states[0], NO_SITES
+    if model.is_of_counts:
+        tuning = replace(tuning, sites=tuned_sites(model, tuning, states))
+        return tuning, responses_at(model, tuning, first)
     # Under sites lambda_id is held, and only at low rank has it cheap steps of its own.
     if model.latents and (len(tuning.model_knots) or not model.has_clusters):
         count = -(-_PREDICTORS // len(states))
