@@ -30,7 +30,8 @@ def measure(name, threads):
             np.exp(matrix[top : top + size] @ draws)
 
     def loo():
-        vars(fit).pop("_loo", None)
+        for cache in ("_by_importance", "_loos"):
+            vars(fit).pop(cache, None)
         return fit.loo()
 
     unit, whole = (least_seconds(lambda size=size: bare(size), repeats) for size in (100, 30_000))

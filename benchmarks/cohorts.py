@@ -1,11 +1,11 @@
-"""`kmr_mixture` at low rank on a simulated cohort with 10 exposures: time, memory and truth."""
+"""`kmr_mixture` on a simulated cohort with 10 exposures: time, memory and truth."""
 
 import argparse
 import resource
 import time
 
 import numpy as np
-from measuring import machine, timed
+from measuring import machine, rank_of, timed
 
 import covey
 
@@ -14,9 +14,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int)
     parser.add_argument("--probit", action="store_true", help="with 9 subjects for every 40 rows")
-    parser.add_argument(
-        "--rank", type=lambda text: text if text == "auto" else int(text), default="auto"
-    )
+    parser.add_argument("--rank", type=rank_of, default="auto", help='a number, "auto" or "exact"')
     parser.add_argument("--threshold", type=float, default=0.5, help="higher for rarer cases")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()

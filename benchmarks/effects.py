@@ -67,7 +67,7 @@ def agreement():
     data = table_of("AER", "CPS1988").query("0 < experience < 50 and 5 < education")
     data = data.assign(high=1 * (data.wage > 700))
     right = "bs(experience, df=5, lower_bound=0, upper_bound=50)"
-    right += " + education * ethnicity + I(education**2) + region"
+    right += " + education * ethnicity + I(education**2) + I(experience * education) + region"
     names = ["education", "ethnicity", "experience", "region"]
     for y, family, peer in [
         ("high", "binomial", sm.families.Binomial()),
@@ -88,9 +88,7 @@ def agreement():
         ).fit()
         theirs = pd.concat(
             pd.DataFrame(
-                marginaleffects.avg_slopes(
-                    model, variables={name: 1} if data[name].dtype.kind in "if" else name
-                ).to_dict(as_series=False)
+                marginaleffects.avg_slopes(model, variables=name).to_dict(as_series=False)
             ).sort_values("contrast")
             for name in names
         )

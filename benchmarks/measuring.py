@@ -49,3 +49,7 @@ def draws_of(fit):
 
 def machine():
     return f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def rank_of(text):
+    return None if text == "exact" else text if text == "auto" else int(text)

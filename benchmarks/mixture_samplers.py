@@ -15,26 +15,28 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measuring import draws_of, least_ess, machine, timed, use_one_core
+from measuring import draws_of, least_ess, machine, median_seconds, timed, use_one_core
 
 import covey
 
 
-def covey_run(data, exposures, probit, with_summaries):
-    def fit(table):
+def covey_run(data, exposures, probit, seed, with_summaries):
+    def fit(table, **options):
         family = covey.binomial("probit") if probit else "gaussian"
-        return covey.kmr_mixture(
-            "y ~ .", table, exposures, family, seed=1, threads=1, progress=False
-        )
+        options |= {"seed": seed, "threads": 1, "progress": False}
+        return covey.kmr_mixture("y ~ .", table, exposures, family, **options)
 
-    covey.kmr_mixture("y ~ 1", data[:20], exposures[:1], progress=False)
+    with warnings.catch_warnings(action="ignore"):  # Large enough to compile all that is used.
+        fit(data[:300], ess=10).overall_risk()
     fitted, seconds = timed(lambda: fit(data))
     print(fitted.verdict, flush=True)
     if with_summaries:
         kinds = "overall_risk", "single_risk", "interaction_risk", "response_curves"
         spent = sum(timed(getattr(fitted, kind))[1] for kind in kinds)
-        spent += timed(lambda: fitted.response_surface(*fitted.pips().pip.nlargest(2).index))[1]
-        print(f"The fit took {seconds:.0f} s, and all its summaries {spent:.0f} s.")
+        matrix = np.cov(np.random.default_rng(1).normal(size=(1003, 2000)))
+        unit = median_seconds(lambda: np.linalg.cholesky(matrix), 30)
+        for name, own in (("fit", seconds), ("summaries", spent)):
+            print(f"The {name}: {own:.1f} s, or {own / unit:,.0f} Choleskys of 1,003 rows.")
     return draws_of(fitted), seconds
 
 
@@ -90,6 +92,7 @@ def main():
     parser.add_argument(
         "--iterations", type=int, default=1000, help="of each bkmr chain; 0 for no peers"
     )
+    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     use_one_core()
     print(machine())
@@ -97,7 +100,11 @@ def main():
     data, exposures = data.rename(columns={data.columns[0]: "y"}), list(data.columns[1:19])
     if arguments.probit:
         data["y"] = 1 * (data.y > data.y.median())
-    runs = {"Covey": covey_run(data, exposures, arguments.probit, not arguments.iterations)}
+    runs = {
+        "Covey": covey_run(
+            data, exposures, arguments.probit, arguments.seed, not arguments.iterations
+        )
+    }
     for name, run in (
         (("bkmr", bkmr_run), ("kernelmix", kernelmix_run)) if arguments.iterations else ()
     ):

@@ -1,11 +1,11 @@
-"""`kmr` at low rank on simulated 0/1 outcomes over a square: time, memory and truth."""
+"""`kmr` on simulated 0/1 outcomes over a square: time, memory and truth."""
 
 import argparse
 import resource
 import time
 
 import numpy as np
-from measuring import machine, timed
+from measuring import machine, rank_of, timed
 from scipy import special
 
 import covey
@@ -14,9 +14,7 @@ import covey
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int)
-    parser.add_argument(
-        "--rank", type=lambda text: text if text == "auto" else int(text), default="auto"
-    )
+    parser.add_argument("--rank", type=rank_of, default="auto", help='a number, "auto" or "exact"')
     arguments, rng = parser.parse_args(), np.random.default_rng(1)
     z, x = rng.random((arguments.rows, 2)), rng.normal(size=arguments.rows)
     eta = -1 + 0.3 * x + np.sin(8 * z[:, 0]) * np.cos(6 * z[:, 1])

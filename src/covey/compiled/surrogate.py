@@ -23,7 +23,7 @@ class Surrogate(NamedTuple):
     response, times `roots`, the square roots of the rows' weights. `fixed` is the Gram matrix of
     those last ones. `noise` is sigma2's shape and its prior's scale, which is 0 if sigma2 is 1.
     `held` is lambda_id where that is not to move, and theta has a 0 for it. `rows` counts them by
-    their weights.
+    their weights. If it `rescales`, the response grows with the root of the widening.
     """
 
     points: np.ndarray
@@ -37,6 +37,7 @@ class Surrogate(NamedTuple):
     rows: float
     held: float
     widening: Widening
+    rescales: bool = False
 
 
 @called
@@ -131,6 +132,8 @@ def _log_density(data: Surrogate, theta: np.ndarray) -> float:
     for row in range(size - 1):
         log_det += 2 * math.log(joint[row, row] / (factor[row, row] if row < knots else 1.0))
     squares = joint[size - 1, size - 1] ** 2
+    if data.rescales:
+        squares, log_det = squares * spread, log_det - data.rows * math.log(spread)
     if data.noise[1] == 0:
         return -0.5 * (log_det + squares)
     return -0.5 * log_det - data.noise[0] * math.log(data.noise[1] + squares / 2)

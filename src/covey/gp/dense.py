@@ -34,8 +34,8 @@ def correlations(squares: np.ndarray, rate: float) -> np.ndarray:
     return np.exp(np.maximum(logs, _LEAST_LOG_CORRELATION, out=logs), out=logs)
 
 
-def root_of(covariance: np.ndarray) -> np.ndarray:
+def root_of(covariance: np.ndarray, redundant: float = REDUNDANT) -> np.ndarray:
     """R with R R' equal to a covariance that may be singular: (points, rank)."""
-    tolerance = REDUNDANT * max(covariance.diagonal().max(), 1e-300)
+    tolerance = redundant * max(covariance.diagonal().max(), 1e-300)
     factor, pivots, rank, _ = linalg.lapack.dpstrf(covariance, tol=tolerance, lower=1)
     return np.tril(factor[:, :rank])[np.argsort(pivots)]

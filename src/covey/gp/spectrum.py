@@ -7,11 +7,14 @@ In both, the kernel is `basis.T @ diag(values) @ basis`. The basis is orthonorma
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import linalg
 
 from covey.gp.covariance import KnotCovariance
+from covey.gp.dense import root_of
 from covey.runtime.workers import slices
 
 _VALUES_PER_BLOCK = 2**16
+_LEAST_ROWS = 200
 # As a share of the largest eigenvalue, what rounding can leave in a Gram matrix's smallest.
 _ROUNDING = 1e-13
 
@@ -129,11 +132,30 @@ class KnotSpectrum:
 
 def _decomposed(correlation: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weighted, roots = correlation, np.sqrt(weights)
+    if (root := _narrow_root(correlation)) is not None:
+        # Its reflections complete the basis, with eigenvalues of zero.
+        vectors, upper = linalg.qr(root * roots[:, None], check_finite=False)
+        rank = root.shape[1]
+        values, turn = np.linalg.eigh(upper[:rank] @ upper[:rank].T)
+        vectors[:, :rank] = vectors[:, :rank] @ turn
+        values = np.append(np.maximum(values, 0), np.zeros(len(roots) - rank))
+        return values, np.divide(vectors.T, roots, out=weighted)
     weighted *= roots
     weighted *= roots[:, None]
     values, vectors = np.linalg.eigh(weighted)
     values = np.where(values > 4e-16 * values[-1], values, 0.0)
     return values, np.divide(vectors.T, roots, out=weighted)
+
+
+def _narrow_root(correlation: np.ndarray) -> np.ndarray | None:
+    """To rounding, if the kernel's numerical rank is low enough to save time."""
+    if (rows := len(correlation)) < _LEAST_ROWS:
+        return None
+    # A part that has all but full rank tells, at little cost, that the whole has too much.
+    if root_of(correlation[::3, ::3], _ROUNDING).shape[1] > 0.3 * rows:
+        return None
+    root = root_of(correlation, _ROUNDING)
+    return root if root.shape[1] < 0.6 * rows else None
 
 
 def _decomposed_by_place(

@@ -153,7 +153,7 @@ class RegressionFit(PredictingFit[State]):
         Examples
         --------
         >>> cohort = covey.datasets.mixture(200).data
-        >>> prior = {"z1": covey.priors.normal(0, 0.1)}
+        >>> prior = {"z1": covey.priors.normal(0, 0.3)}
         >>> fit = covey.glm_cmcmc("case ~ age + z1", cohort, "binomial", prior=prior, seed=1)
         >>> fit.sensitivity()["diagnosis"]["z1"]
         'prior and data both pull'

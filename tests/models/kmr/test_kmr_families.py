@@ -156,3 +156,12 @@ def test_what_a_gaussian_outcome_refuses(table):
         covey.kmr("y ~ x", table.assign(y=2.0), ["u", "v"], "gaussian", prior_var=1)
     with pytest.raises(ValueError, match="poisson and gaussian"):
         covey.kmr("y ~ x", table, ["u", "v"], covey.gaussian("log"))
+
+
+def test_exact_repeats_that_leave_no_noise_are_refused(table):
+    weighted = table.assign(w=1 + table.index % 3)
+    for data, weights in ((weighted, "w"), (table.loc[table.index.repeat(weighted.w)], None)):
+        with pytest.raises(ValueError, match=r"sigma falls to 0.*survey_weights"):
+            covey.kmr("y ~ x", data, ["u", "v"], "gaussian", weights=weights, seed=1)
+    fit = covey.kmr("y ~ x", weighted, ["u", "v"], "gaussian", survey_weights="w", seed=1)
+    assert fit.draws.sigma2.median() == pytest.approx(0.16, rel=0.5)

@@ -10,6 +10,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 import covey
+from covey.gp.spectrum import DenseSpectrum
 from covey.models.kmr import moves
 
 FORMULA, Z = "cbind(yes, no) ~ x", ["east", "north"]
@@ -176,3 +177,14 @@ def test_imputed_tables_may_differ_in_rank(tmp_path):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         fitted(**options)
+
+
+@pytest.mark.parametrize("phi", [0.5, 3, 100])
+def test_a_smooth_kernel_is_decomposed_at_its_numerical_rank(phi):
+    rng = np.random.default_rng(1)
+    z, weights = rng.random((600, 2)), rng.lognormal(2, 2, 600)
+    kernel = np.exp(-np.square(z[:, None] - z).sum(axis=2) / phi**2)
+    found = DenseSpectrum(kernel.copy(), np.ones((600, 1)), weights)
+    assert not found.values[300:].any()
+    np.testing.assert_allclose(found.basis.T * found.values @ found.basis, kernel, atol=1e-9)
+    np.testing.assert_allclose(found.basis * weights @ found.basis.T, np.eye(600), atol=1e-10)

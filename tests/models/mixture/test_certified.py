@@ -33,7 +33,7 @@ def cohort(rows):
 def fit(request):
     formula, family, options = MODELS[request.param]
     return covey.kmr_mixture(
-        formula, cohort(240), EXPOSURES, family, ess=20, chains=2, seed=1, **options
+        formula, cohort(240), EXPOSURES, family, ess=20, chains=2, seed=1, threads=1, **options
     )
 
 
@@ -59,17 +59,17 @@ def brackets_and_truths(fit, spread):
             yield Bracket(factor, marginal(factor), sigma2, marginal), truth
 
 
-@pytest.mark.parametrize("spread", [certified.SPREAD, 5, 60])
+@pytest.mark.parametrize("spread", [certified.SPREAD, 5, 150])
 def test_the_bracket_always_holds_the_dense_value(fit, spread):
     found = list(brackets_and_truths(fit, spread))
     assert len(found) > 25
     assert all(own.low - 1e-5 <= truth <= own.high + 1e-5 for own, truth in found)
     # The factor's own value is not enough.
-    assert spread < 60 or max(abs(own.value - truth) for own, truth in found) > 0.3
+    assert spread < 150 or max(abs(own.value - truth) for own, truth in found) > 0.3
 
 
 def test_a_bracket_narrows_until_it_can_decide(fit):
-    found = list(brackets_and_truths(fit, 60))
+    found = list(brackets_and_truths(fit, 150))
     for (one, first), (other, second) in zip(found[::2], found[1::2], strict=False):
         assert one.exceeds(other, first - second - 1e-3)
         assert not one.exceeds(other, first - second + 1e-3)
@@ -92,7 +92,7 @@ def test_decisions_equal_the_dense_sampler_s_on_the_same_random_numbers(fit, mon
         return np.array(thetas)
 
     def coarse(*given):
-        return certified.exact_factor(*given, 60)
+        return certified.exact_factor(*given, 150)
 
     dense = path(DenseFactor)
     assert len(np.unique(dense[:, :-1], axis=0)) > 25

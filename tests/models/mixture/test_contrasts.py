@@ -64,7 +64,7 @@ def test_curves_and_surfaces_visit_only_a_binary_exposures_two_values(fit, data)
 def test_tied_quantiles_give_nan_and_a_warning_and_spare_the_rest(fit, data):
     with pytest.warns(covey.NotEstimableWarning, match="tied in 'mercury'.*`change`"):
         table = fit.single_risk([0.5]).set_index("exposure").drop(columns="quantile")
-    assert table.isna().sum(axis=1).to_dict() == {"mercury": 4, "arsenic": 0, "smoker": 0}
+    assert table.isna().sum(axis=1).to_dict() == {"mercury": 5, "arsenic": 0, "smoker": 0}
     rise = 1.5 * (data.mercury.quantile(0.95) - 0.1)
     assert_near(fit.single_risk([0.5], change=(0.25, 0.95), exposures=["mercury"]), rise)
     with pytest.warns(covey.NotEstimableWarning, match="tied in 'mercury'.*`quantiles`"):

@@ -60,10 +60,11 @@ def at(quantile, **moved):
             [at(0.75), at(0.75, z3=0.25), at(0.25, z3=0.75), at(0.25)],
             [1, -1, -1, 1],
         ),
-        (lambda f: f.response_curves()[50:], [at(0.5, z2=0), at(0.5)], [1, -1]),
+        (lambda f: f.response_curves()[50:], [at(0.5, z2=0.01), at(0.5)], [1, -1]),
+        (lambda f: f.response_curves(span=(0, 1))[50:], [at(0.5, z2=0), at(0.5)], [1, -1]),
         (
             lambda f: f.response_surface("z3", "z1", points=9)[8:],
-            [at(0.5, z3=1, z1=0), at(0.5)],
+            [at(0.5, z3=0.99, z1=0.01), at(0.5)],
             [1, -1],
         ),
         (
@@ -245,7 +246,10 @@ def test_a_proposal_that_cannot_be_factorised_is_counted_and_refused(monkeypatch
         ({"prior_override": {"lambda_id_mean": 1}}, "'lambda_id_mean'"),
         ({"prior_override": {"r_a": {"z1": 200}}}, "r_a must be below r_b"),
         ({"rank": "full"}, "rank must be"),
-        ({"data": DATA.sample(20_001, replace=True, random_state=1)}, "limit of 20,000.*rank='auto'"),
+        (
+            {"data": DATA.sample(20_001, replace=True, random_state=1)},
+            "limit of 20,000.*rank='auto'",
+        ),
     ],
 )
 def test_bad_input(options, message):

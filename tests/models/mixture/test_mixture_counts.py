@@ -19,7 +19,7 @@ def study(rows, level, theta=None):
 
 def fitted(table, family, formula="y ~ x + offset(log(t))", **options):
     return covey.kmr_mixture(
-        formula, table, ["a", "b"], family, **({"ess": 100, "seed": 1} | options)
+        formula, table, ["a", "b"], family, **({"ess": 100, "seed": 1, "threads": 1} | options)
     )
 
 
@@ -42,6 +42,7 @@ def test_ratios_and_differences_follow_from_h(fit):
         fit.overall_risk(scale="odds_ratio")
 
 
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_loo_is_near_that_of_the_true_model(fit):
     true = covey.glm_cmcmc(
         "y ~ x + a + offset(log(t))", study(80, 2, 4), "negative_binomial", seed=1

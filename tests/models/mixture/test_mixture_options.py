@@ -10,8 +10,10 @@ from small_cohort import DATA, EXPOSURES
 
 import covey
 from covey.models.mixture import running
+from covey.models.mixture.contrasts import Options
 from covey.priors import cauchy, exponential, laplace, normal, student_t, uniform
 
+OPTIONS = Options("link", 0.9, difference=False, draws=False)
 WEIGHTED = DATA.assign(w=1 + 2 * (DATA.z1 > 0.3), sex=1.0 * (DATA.z1 > 0.3), g=DATA.index // 3)
 WEIGHTED = WEIGHTED.assign(v=WEIGHTED.w + DATA.age / 100)
 PROBIT = covey.binomial("probit")
@@ -36,14 +38,14 @@ def test_frequencies_give_the_fit_of_the_repeated_rows(family):
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse, other.mcse)).all()
     assert short.loo(refit=0).elpd == pytest.approx(long.loo(refit=0).elpd, abs=0.6)
     for level in (0, 0.1, 0.3, 0.5, 0.75, 1):
-        doses = (fit._contrasts("link", 0.9).quantile("", level) for fit in (short, long))
+        doses = (fit._contrasts(OPTIONS).quantile("", level) for fit in (short, long))
         np.testing.assert_allclose(*doses)
     if family != "gaussian":
-        h = np.array([[-1.0, 0.5]])
+        h = np.array([[[-1.0, 0.5]]])
         risks = []
         for fit in (short, long):
             fit._record.draws[0, 0, :2] = -3, 0.06
-            risks.append(fit._contrasts("ratio", 0.9).risk(0, h))
+            risks.append(fit._contrasts(OPTIONS).risk(0, h))
         np.testing.assert_allclose(*risks)
 
 
@@ -83,7 +85,7 @@ def test_a_row_of_next_to_no_weight_is_predicted_as_a_new_one(formula, family):
     fit = fitted(formula, data, family, survey_weights="v", ess=400)
     sigma2 = fit.draws.filter(["sigma2"]).to_numpy().T[..., None]
     eta = fit.draws[["Intercept"]].to_numpy() + np.outer(fit.draws.age, DATA.age[:3]) + fit.h[:, :3]
-    densities = np.exp(fit.family.log_density(fit._outcome[:3], eta, *sigma2))
+    densities = np.exp(fit.family.log_density(fit._model.outcome[:3], eta, *sigma2))
     np.testing.assert_allclose(fit.loo().pointwise.elpd[:3], np.log(densities.mean(0)), atol=0.06)
 
 

@@ -148,14 +148,38 @@ def worst_error(kind, with_id, widened=False, **options):
 @pytest.mark.parametrize("kind", FAMILIES)
 @pytest.mark.parametrize(("with_id", "rank"), [(False, None), (True, None), (True, 6)])
 def test_the_posterior_and_h_match_importance_sampling(kind, with_id, rank):
-    assert worst_error(kind, with_id, rank=rank) < 4
+    assert worst_error(kind, with_id, rank=rank, threads=1) < 4
+
+
+def widening(table, mixture, units):
+    variances = np.array([table.design.columns.values[name].var(ddof=0) for name in EXPOSURES])
+    return inputs.model_of(table, mixture, replace(units, widening=variances))
+
+
+def one_knot(model, now, *_):
+    return replace(now, surrogate_knots=model.points[:1], steps=10)
+
+
+@pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
+def test_utilities_are_rescaled_with_their_jacobian_and_must_be(monkeypatch):
+    monkeypatch.setattr(sampler, "model_of", widening)
+    monkeypatch.setattr(tuning, "with_surrogate", one_knot)
+    monkeypatch.setattr(tuning, "fitted_sites", lambda *_: sites.NO_SITES)
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 8)
+    assert worst_error("probit", False, widened=True, threads=1) < 4
+    right = metropolis.CollapsedMetropolis._offer
+
+    def without_it(self, theta, log_ratio, row, rng, responses=None):
+        if responses:
+            spreads = [metropolis.widened(self.model.widening, own) for own in (theta, self.theta)]
+            log_ratio -= self.model.count / 2 * np.log(spreads[0] / spreads[1])
+        return right(self, theta, log_ratio, row, rng, responses)
+
+    monkeypatch.setattr(metropolis.CollapsedMetropolis, "_offer", without_it)
+    assert worst_error("probit", False, widened=True, threads=1) > 5
 
 
 def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
-    def widening(table, mixture, units):
-        variances = np.array([table.design.columns.values[name].var(ddof=0) for name in EXPOSURES])
-        return inputs.model_of(table, mixture, replace(units, widening=variances))
-
     monkeypatch.setattr(sampler, "model_of", widening)
     assert worst_error("probit", False, widened=True) < 4
     assert worst_error("probit", False) > 4
@@ -163,9 +187,6 @@ def test_a_prior_that_widens_matches_importance_sampling(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
 def test_a_poor_surrogate_is_corrected_and_must_be(monkeypatch):
-    def one_knot(model, now, *_):
-        return replace(now, surrogate_knots=model.points[:1], steps=10)
-
     monkeypatch.setattr(tuning, "with_surrogate", one_knot)
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 25)
     assert worst_error("gaussian", False) < 4
@@ -214,12 +235,14 @@ def test_poor_sites_are_corrected_and_must_be(poor_sketch, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::covey.ConvergenceWarning")
-@pytest.mark.parametrize("caution", [0.3, 3.0])
-def test_the_poor_sites_of_counts_are_corrected_and_must_be(caution, monkeypatch):
+@pytest.mark.parametrize(
+    ("caution", "effort"), [pytest.param(0.3, 60, marks=pytest.mark.slow), (3.0, 12)]
+)
+def test_the_poor_sites_of_counts_are_corrected_and_must_be(caution, effort, monkeypatch):
     poor = sites.Sites(np.array([-1.0, 1, 0, -1, 1, 0]), np.linspace(0.5, 2, 6), caution)
     monkeypatch.setattr(tuning, "tuned_sites", lambda *_: poor)
-    monkeypatch.setattr(chains, "DRAWS_PER_ESS", 12)
-    assert worst_error("poisson", False) < 4
+    monkeypatch.setattr(chains, "DRAWS_PER_ESS", effort)
+    assert worst_error("poisson", False, threads=1) < 4
     monkeypatch.setattr(chains, "DRAWS_PER_ESS", 4)
     right = counts.Guide.log_ratio
 
@@ -228,7 +251,7 @@ def test_the_poor_sites_of_counts_are_corrected_and_must_be(caution, monkeypatch
         return right(self, effects) - self._precisions * drift @ (self._copy - effects - drift / 2)
 
     monkeypatch.setattr(counts.Guide, "log_ratio", without_the_drift)
-    assert worst_error("poisson", False) > 5
+    assert worst_error("poisson", False, threads=1) > 5
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def calibration(levels, studies, apart=4):
         h = rng.multivariate_normal(np.zeros(rows + 2), sigma2 * variance * kernel, method="eigh")
         y = beta + h[:rows] + rng.normal(0, sigma2**0.5, rows)
         options = {"varsel": False, "standardize": False, "prior_var": 1, "prior_mean": 0}
-        options |= {"prior_override": PRIOR, "ess": 100, "chains": 2, "seed": seed}
+        options |= {"prior_override": PRIOR, "ess": 100, "chains": 2, "seed": seed, "threads": 1}
         fit = covey.kmr_mixture("y ~ 1", table.assign(y=y), ["a"], modifier="g", **options)
         rates[:-1] *= apart / min(marks.shape[1], 2)
         found = fit.contrast({"a": z[1]}, {"a": 0}, draws=True).iloc[:, 1]
@@ -54,7 +54,9 @@ def table():
 
 
 def fitted(table, exposures=("log(lead)", "scale(log(zinc))"), modifier="sex"):
-    return covey.kmr_mixture("y ~ sex", table, exposures, modifier=modifier, ess=200, seed=1)
+    return covey.kmr_mixture(
+        "y ~ sex", table, exposures, modifier=modifier, ess=200, seed=1, threads=1
+    )
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +101,8 @@ def test_expressions_are_as_the_columns_that_they_make(table, fit, tmp_path):
     [
         ({"lead": 0.0}, {}, "log\\(lead\\).*finite"),
         ({}, {"exposures": ["log(led)"]}, "led"),
-        ({}, {"modifier": "sexx"}, "sexx"),
+        ({}, {"modifier": "sexx"}, "modifier names no column: 'sexx'"),
+        ({}, {"exposures": ["lead * y"]}, "'lead \\* y' is an exposure"),
         ({}, {"modifier": "zinc", "exposures": ["lead"]}, "'zinc' must have 2 to 8 levels"),
         ({}, {"exposures": ["log(y)"]}, "log\\(y\\)"),
     ],
@@ -110,6 +113,13 @@ def test_bad_input_is_named(table, change, options, message):
         table.loc[3, name] = value
     with pytest.raises(ValueError, match=message):
         fitted(table, **options)
+
+
+def test_names_that_could_be_mistaken(table):
+    with pytest.raises(ValueError, match=r"Did you mean 'lead \(ug/dL\)'"):
+        fitted(table.rename(columns={"lead": "lead (ug/dL)"}), ["lead (ug/dl)"])
+    with pytest.raises(ValueError, match="'y' is part of the response"):
+        fitted(table.assign(y=1 * (table.y > 0)), modifier="y")
 
 
 def test_a_new_level_is_refused(fit, table):

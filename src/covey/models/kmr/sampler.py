@@ -36,10 +36,6 @@ _MOST_COEFFICIENTS = 200
 _MOST_LOW_RANK_ROWS = 500_000
 # The posterior leans on a bound if the nearest 5% of log phi's range holds this share of it.
 _LEANING = 0.08
-_NOISELESS = (
-    "sigma is near its least value, so h passes through every outcome. Rows that repeat both their "
-    "Z and their outcome can cause this, as can frequency weights."
-)
 
 
 @dataclass
@@ -133,12 +129,7 @@ class KmrSampler(Sampler):
         names = table.design.names + self._names[: 2 + (model.bands is not None)]
         record = recorded(run, names, self.seed, state)
         if not table.prior_only:
-            notes = _leaning(phis, prior) + notes
-            if (
-                self.family.is_linear
-                and np.median(record.of("sigma2")) < (10 * LEAST_SIGMA * model.unit) ** 2
-            ):
-                notes.append(_NOISELESS)
+            notes = _leaning(phis, prior) + _noiseless(model, record) + notes
         return replace(record, notes=notes)
 
 
@@ -181,6 +172,22 @@ def refitted(
 
 def _model_of(table: Regression, state: KmrState) -> Kmr:
     return Kmr.of(table, Locations(state.points, state.knots, table.outcome.weights), state.prior)
+
+
+def _noiseless(model: Kmr, record: Record) -> list[str]:
+    """Exact repeats have a likelihood with no bound as sigma falls, and so no posterior."""
+    outcome, least = model.outcome, 10 * LEAST_SIGMA * model.unit
+    if not outcome.family.is_linear or np.median(record.of("sigma2")) > least**2:
+        return []
+    distinct = np.unique(np.column_stack([model.locations.points, outcome.y]), axis=0)
+    if outcome.total() > len(distinct) + 0.5:
+        raise ValueError(
+            "sigma falls to 0, since some rows repeat both their Z and their outcome exactly, or "
+            "have frequency weights that say so, and a rough h can pass through them all. Drop "
+            "duplicate rows, give sampling weights as survey_weights, or keep h smooth by a higher "
+            "phi_lower in prior_override."
+        )
+    return ["sigma is near its least value, so h passes through every outcome."]
 
 
 def _leaning(phi: np.ndarray, prior: KernelPrior) -> list[str]:

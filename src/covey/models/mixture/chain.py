@@ -45,6 +45,15 @@ class _Chain:
         last = self.metropolis
         return State(last.theta, last.sigma2, self.latent, key, last.held, count)
 
+    @property
+    def _may_rescale(self) -> bool:
+        """Knots cannot make a rough h, and a repeated row keeps too little of its utilities."""
+        model, tuning = self.model, self.tuning
+        has_utilities = (
+            model.latents and model.latents.fixed_weights and model.outcome.weights is None
+        )
+        return bool(has_utilities) and tuning.move == "surrogate" and not len(tuning.model_knots)
+
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The draw: the coefficients, sigma2, theta, and then what h can be rebuilt from."""
         metropolis, move = self.metropolis, self.tuning.move
@@ -56,7 +65,12 @@ class _Chain:
         # Sites shun an h so rough that it acts as noise, which small studies cannot rule out.
         under_sites = len(self.tuning.sites.weights) > 0 and (move == "sketch" or count % 2 == 0)
         if under_sites or move != "collapsed":
-            self._move_under_sites(rng) if under_sites else metropolis.surrogate_steps(rng)
+            if under_sites:
+                self._move_under_sites(rng)
+            elif self._may_rescale:
+                self.latent = metropolis.rescaling_steps(self.latent, rng)
+            else:
+                metropolis.surrogate_steps(rng)
             if count % _DIRECT_EVERY == 0:
                 metropolis.exact_step(rng)
             # Under sites, only lambda_id still depends on many sweeps.

@@ -24,7 +24,7 @@ _INITIALISATION_STAGE, _MOST_STAGES = 2, 7
 _EARLY_RANK, _LATE_RANK, _MANY_ROWS = 64, 300, 2500
 DRAWS_PER_ESS = 150
 # An exposure that is in less often than this is judged by its PIP alone.
-_RARELY_IN = 0.02
+_RARELY_IN = 0.2
 _CHAINS_KEY = 7
 SAMPLING, DONE = -1, -2
 

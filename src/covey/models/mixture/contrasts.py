@@ -62,7 +62,9 @@ class Contrasts:
         scale, family = check_choice("scale", self.options.scale, SCALES), self.outcome.family
         if scale != "link" and family.is_linear:
             raise ValueError(f"scale={scale!r} is for binary outcomes and counts.")
-        if scale == "odds_ratio" and family.link != "logit":
+        if scale == "odds_ratio" and not (
+            family.counts_successes and family.link_function.gives_ratios
+        ):
             raise ValueError(f"scale='odds_ratio' is for the logit link, not the {family.link}.")
         if self.options.difference and not self.mixture.modifier:
             raise ValueError(
@@ -207,7 +209,7 @@ class Contrasts:
         rows = np.tile(np.arange(count), draws.shape[1])
         named = pd.DataFrame(labels, range(count)).iloc[rows].reset_index(drop=True)
         if modifier:
-            if modifier in {*named, *RESULTS}:
+            if modifier in {*named, *RESULTS, *["profile"] * (options.draws and index is not None)}:
                 raise ValueError(
                     f"The modifier is named like the table's column {modifier!r}. Rename it."
                 )

@@ -19,8 +19,8 @@ from covey.models.mixture.sites import LEAST_WEIGHT, Sites
 from covey.models.mixture.state import State, Tuning
 from covey.runtime.seeds import generator
 
-_CAUTIONS = (0.1, 0.4, 1.5, 5.0, 15.0, 50.0, 200.0, 1000.0)
-_ACCEPTANCE, _PILOT_STEPS = 0.7, 24
+_CAUTIONS = (0.1, 0.4, 1.0, 2.5, 5.0, 10.0, 25.0, 60.0, 200.0, 1000.0)
+_ACCEPTANCE, _PILOT_STEPS = 0.5, 24
 _SWEEPS, _DISPERSION_STEPS, _CLUSTER_STEPS, _DIRECT_EVERY = 3, 3, 3, 4
 # In sds of the copy, the furthest that the likelihood's slope may move it.
 _MOST_DRIFT = 3.0
@@ -68,7 +68,8 @@ class CountChain:
     """A state's `latent` has the effects, then the coefficients and any knots' weights behind them.
 
     With the effects alone, as after retuning, it takes its first proposal. With no sites, as in
-    warm-up's first stage, it takes every one, under sites that follow it.
+    warm-up's first stage, it takes every one, under sites that follow it, and whose centre then
+    comes after the effects.
     """
 
     def __init__(
@@ -78,10 +79,15 @@ class CountChain:
         self.theta, self.dispersion, self.held = state.theta, state.sigma2, state.held
         rows, self.acceptance_counts = len(model.points), no_counts()
         self.effects, self._behind = state.latent[:rows], state.latent[rows:]
-        self._centre, self._metropolises = self.effects, dict[bool, CollapsedMetropolis]()
+        self._centre = self._behind if len(self._behind) else self.effects
+        self._metropolises: dict[bool, CollapsedMetropolis] = {}
+
+    @property
+    def _has_sites(self) -> bool:
+        return len(self.tuning.sites.weights) > 0
 
     def state(self, key: tuple[int, ...], count: int) -> State:
-        latent = np.append(self.effects, self._behind)
+        latent = np.append(self.effects, self._behind if self._has_sites else self._centre)
         return State(self.theta, self.dispersion, latent, key, self.held, count)
 
     def iterate(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -114,7 +120,7 @@ class CountChain:
         return np.concatenate([coefficients, [self.dispersion], self.theta, rest])
 
     def sites(self) -> Sites:
-        if len(self.tuning.sites.weights):
+        if self._has_sites:
             return self.tuning.sites
         self._centre = self._centre + np.clip(self.effects - self._centre, -1, 1)
         return sites_among(self.model, self._centre[None], self.dispersion)
@@ -134,7 +140,7 @@ class CountChain:
             each(own)
         effects, behind = self._drawn(own, rng)
         rise = guide.log_ratio(effects) - guide.log_ratio(self.effects)
-        is_settled = len(self._behind) and len(self.tuning.sites.weights)
+        is_settled = len(self._behind) and self._has_sites
         accepted = not is_settled or rise > -rng.standard_exponential()
         self.acceptance_counts[UNDER_SITES] += 1, accepted
         if accepted:

@@ -1,6 +1,7 @@
 """What a mixture's kernel is made of: exposures, which may be computed, and a modifier's levels."""
 
 import collections
+import difflib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from covey.errors import listed
+from covey.errors import listed, suggestion
 from covey.formula.columns import as_numbers, as_stored, quoted
 from covey.formula.counterfactuals import Predictor
 from covey.formula.design import Design
@@ -47,6 +48,16 @@ class Mixture:
         """The names of the kernel's, each of which has an r."""
         marked = self.levels[len(self.levels) - self.marks.shape[1] :]
         return [*(f"{self.modifier}[{level}]" for level in marked), *self.exposures]
+
+    def check_names(self, columns: Collection[str]) -> None:
+        """Before a misspelt column, such as "pb (ug/dl)", is taken for an expression."""
+        if self.modifier and self.modifier not in columns:
+            hint = suggestion(self.modifier, columns) or f" They are {listed(columns, 20)}."
+            raise ValueError(f"modifier names no column: {self.modifier!r}.{hint}")
+        for name in self.exposures:
+            near = [own for own in columns if _OPERATOR.search(own) and f"`{own}`" not in name]
+            if name not in columns and (found := difflib.get_close_matches(name, near, 1, 0.9)):
+                raise ValueError(f"The exposure {name!r} is no column. Did you mean {found[0]!r}?")
 
     def computed(self, columns: Collection[str]) -> list[str]:
         """The expressions that it needs, if the data have these columns."""

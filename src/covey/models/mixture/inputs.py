@@ -49,9 +49,12 @@ def check_inputs(design: Design, outcome: Outcome, mixture: Mixture) -> None:
     exposures, id, family, trials = mixture.exposures, mixture.id, outcome.family, outcome.trials
     points, formula = kernel_matrix(design, design.columns, mixture), design.formula
     taken = {*replace(formula, others={}).columns(), id, mixture.modifier}
+    if mixture.modifier in (of_response := {*formula.response.columns}):
+        raise ValueError(f"The modifier {mixture.modifier!r} is part of the response.")
     for name, column in zip(exposures, points.T[-len(exposures) :], strict=True):
         # One that is made of several columns, as by creatinine, may share some with the formula.
-        if {*(formula.others[name].columns if name in formula.others else [name])} <= taken:
+        own = {*(formula.others[name].columns if name in formula.others else [name])}
+        if own <= taken or of_response <= own:
             raise ValueError(
                 f"{name!r} is an exposure, so it cannot be in the formula, the id or the modifier "
                 "too."

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from covey.compiled.kernels import padded
-from covey.compiled.spike_slab import MOVES, propose_into
+from covey.compiled.spike_slab import MOVES, propose_into, widened
 from covey.compiled.surrogate import Surrogate, surrogate_steps
 from covey.gp.certified import PivotedFactor, exact_factor, rough_factor
 from covey.gp.cholesky import Factor, LowRankFactor, Predictor, Responses
@@ -134,6 +134,27 @@ class CollapsedMetropolis:
         if not np.array_equal(theta, self.theta):
             self._offer(theta, -rise, CORRECTIONS, rng)
 
+    def rescaling_steps(self, utilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """As `surrogate_steps`, but a probit's utilities keep in scale with the noise of a rough h.
+
+        As they are, they would say how much noise there is, which their signs cannot.
+        """
+        model, theta = self.model, self.theta.copy()
+        before = widened(model.widening, theta) ** 0.5
+        rise = self._knots_walk(theta, 0.0, rng, model.responses(utilities / before))
+        if np.array_equal(theta, self.theta):
+            return utilities
+        growth = widened(model.widening, theta) ** 0.5 / before
+        log_ratio, responses = (
+            len(utilities) * math.log(growth) - rise,
+            model.responses(utilities * growth),
+        )
+        return (
+            utilities * growth
+            if self._offer(theta, log_ratio, CORRECTIONS, rng, responses)
+            else utilities
+        )
+
     def exact_step(self, rng: np.random.Generator) -> None:
         (theta, held), found = self._movable(), np.zeros(2)
         propose_into(self.model.prior, self.tuning.table, theta, rng, found)
@@ -209,15 +230,22 @@ class CollapsedMetropolis:
         return np.append(self.theta[:-1], self.theta[-1] - held), held
 
     def _offer(
-        self, theta: np.ndarray, log_ratio: float, row: int, rng: np.random.Generator
-    ) -> None:
+        self,
+        theta: np.ndarray,
+        log_ratio: float,
+        row: int,
+        rng: np.random.Generator,
+        responses: Responses | None = None,
+    ) -> bool:
         self._check_stop()
         accepted = False
         try:
             if knots := self._with_same_knots(theta):
                 factor: Factor = knots.with_variances(theta)
             else:
-                factor = factorise(self.model, self.tuning, theta, self.factor.responses)
+                factor = factorise(
+                    self.model, self.tuning, theta, responses or self.factor.responses
+                )
             marginal, sigma2 = marginal_of(self.model, self.tuning, factor, self.held), self.sigma2
             if not self.holds_sigma2:
                 sigma2 = marginal.draw_sigma2(rng)
@@ -233,16 +261,27 @@ class CollapsedMetropolis:
         self._counts[FAILURES if math.isnan(log_ratio) else row] += 1, accepted
         if accepted:
             self.factor, self.marginal, self.sigma2 = factor, marginal, sigma2
+        return accepted
 
-    def _knots_walk(self, theta: np.ndarray, held: float, rng: np.random.Generator) -> float:
+    def _knots_walk(
+        self,
+        theta: np.ndarray,
+        held: float,
+        rng: np.random.Generator,
+        unscaled: Responses | None = None,
+    ) -> float:
         model, tuning, values = self.model, self.tuning, np.zeros(2)
-        knots, responses = tuning.surrogate_knots, model.less_held(self.factor.responses, self.held)
+        knots, responses = (
+            tuning.surrogate_knots,
+            model.less_held(unscaled or self.factor.responses, self.held),
+        )
         if self.holds_sigma2:
             responses = Responses(responses.roots, responses.scaled / self.sigma2**0.5)
             data = surrogate_of(model, knots, responses, self.sigma2, held)
             data = data._replace(noise=np.zeros(2))
         else:
             data = surrogate_of(model, knots, responses, tuning.sigma2, held)
+            data = data._replace(rescales=unscaled is not None)
         surrogate_steps(
             data, model.prior, tuning.table, theta, tuning.steps, rng, values, self._counts
         )

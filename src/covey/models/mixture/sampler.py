@@ -59,6 +59,7 @@ class MixtureSampler(Sampler):
     known_columns: list[str]
 
     def __post_init__(self) -> None:
+        self.mixture.check_names(self.known_columns)
         mixture, self.computed = self.mixture, self.mixture.computed(self.known_columns)
         names = [*mixture.exposures, mixture.id, mixture.modifier]
         self.extra_columns = [
