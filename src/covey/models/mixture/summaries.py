@@ -333,7 +333,7 @@ class Summaries:
             The same: one profile, or one for each row of `profile`.
         scale
             "link" gives differences in h. "difference" and "ratio" compare risks or expected
-            counts, averaged over any random intercept and over the rows' covariates and offsets: with
+            counts, averaged over any random intercept and the rows' covariates and offsets: with
             a modifier, each level's own rows. "odds_ratio", for the logit link, is given those.
         level
             The share of the posterior between `lower` and `upper`.
