@@ -59,14 +59,15 @@ def speed():
 
 
 def agreement():
-    """In sds of the peer's estimate, through a square, a spline, an interaction and an offset."""
+    """In sds of the peer's estimate, through a square, a spline and interactions."""
     import marginaleffects
     import statsmodels.api as sm
     import statsmodels.formula.api as smf
 
     data = table_of("AER", "CPS1988").query("0 < experience < 50 and 5 < education")
     data = data.assign(high=1 * (data.wage > 700))
-    right = "bs(experience, df=5, lower_bound=0, upper_bound=50)"
+    # The peer would place a spline's knots again for each shifted table.
+    right = "bs(experience, knots=[12, 25], lower_bound=0, upper_bound=50)"
     right += " + education * ethnicity + I(education**2) + I(experience * education) + region"
     names = ["education", "ethnicity", "experience", "region"]
     for y, family, peer in [
