@@ -33,6 +33,10 @@ def log_likelihoods(outcome: Outcome, eta: np.ndarray, *extras: np.ndarray) -> n
     if packed.normaliser is not None:
         values += of(packed.normaliser, eta[: len(packed.normaliser.shift)])[packed.normaliser_rows]
     best = np.arange(len(eta)), np.fmax(values[:, :_TRIED], -np.inf).argmax(axis=1)
-    whole = family.log_density(outcome, eta[:, :_TRIED].T, *(own[:_TRIED] for own in extras))
-    values += (whole.T[best] - values[best])[:, None]
+    if extras:
+        tried = (own[:_TRIED] for own in extras)
+        whole = family.log_density(outcome, eta[:, :_TRIED].T, *tried).T[best]
+    else:
+        whole = family.log_density(outcome, eta[best])
+    values += (whole - values[best])[:, None]
     return values.T
