@@ -9,7 +9,7 @@ demo: .venv/has-demo
 	$(BIN)/python examples/school_districts.py
 
 test: .venv/has-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 calibrate: .venv/has-dev
 	$(BIN)/python -m pytest -q -n auto -m slow
@@ -18,7 +18,7 @@ oldest:
 	$(PYTHON) -m venv .venv-oldest
 	$(PYTHON) tests/oldest.py > .venv-oldest/requirements.txt
 	.venv-oldest/bin/python -m pip install --quiet -r .venv-oldest/requirements.txt --editable '.[dev]'
-	.venv-oldest/bin/python -m pytest -q -n auto --maxprocesses 4
+	.venv-oldest/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 wheel: .venv/has-dev
 	rm -rf dist .venv-wheel

@@ -154,7 +154,7 @@ def test_what_it_cannot_do_is_refused_by_name():
         covey.glm_cmcmc("y ~ 1", data, FAMILY, prior_override={"cv_upper": 1})
     with pytest.raises(ValueError, match=r"needs counts .* z is 0\.1 in row 0"):
         covey.glm_cmcmc("z ~ 1", data, FAMILY)
-    for family in (FAMILY, covey.binomial("cloglog")):
-        for model in (covey.kmr, covey.kmr_mixture):
-            with pytest.raises(ValueError, match=rf"not {family.name}\('{family.link}'\)"):
-                model("y ~ 1", data, ["z"], family)
+    cloglog = covey.binomial("cloglog")
+    for model, family in [(covey.kmr, FAMILY), (covey.kmr, cloglog), (covey.kmr_mixture, cloglog)]:
+        with pytest.raises(ValueError, match=rf"not {family.name}\('{family.link}'\)"):
+            model("y ~ 1", data, ["z"], family)

@@ -245,7 +245,7 @@ def test_a_fit_speaks_of_the_rows_as_given(family, counts):
         np.testing.assert_allclose(found.T, wanted, rtol=1e-9)
 
     logs = log_likelihood(family, eta, used.y.values, None, used.n.values, values)
-    loo = fit.loo().pointwise
+    loo = fit.loo(refit=0).pointwise
     assert loo.index.equals(used.index)
     np.testing.assert_allclose(loo.elpd + loo.p_loo, np.log(np.exp(logs).mean(axis=0)), atol=1e-9)
     np.testing.assert_allclose(loo.elpd, np.log(len(logs)) - special.logsumexp(-logs, 0), atol=0.02)

@@ -135,7 +135,7 @@ def test_new_rows_at_fitted_places_and_far_from_them():
         (SQUARE, {"nugget": "yes"}, "nugget must be True, False or 'auto'"),
         (SQUARE, {"nugget": False, "prior_override": {"nugget_sd_mean": 1}}, "has no nugget"),
         (SQUARE, {"nugget": True, "data": DATA.assign(obese=1, healthy=0)}, "needs counts"),
-        (SQUARE, {"family": "poisson"}, "only binomial"),
+        (SQUARE, {"family": "gamma"}, "fits binomial.*not gamma"),
         (SQUARE, {"prior_var": np.ones((3, 3))}, "positive definite"),
         (SQUARE, {"prior_override": {"phi_lower": 50}}, "must be below phi_upper"),
         (SQUARE, {"prior_override": {"sigma2_h_shape": 0}}, "must be positive"),

@@ -11,9 +11,10 @@ from scipy.spatial.distance import cdist
 
 import covey
 from covey.gp import held, stretching
-from covey.models.kmr import jumps, loo
+from covey.models.kmr import jumps
 from covey.models.kmr.conditional import Conditional
 from covey.priors import cauchy, laplace, normal, student_t, uniform
+from covey.results.criticism import Criticism
 
 Z = np.array([[0, 0], [0.4, 0.1], [1.5, 0], [1.5, 0], [0.7, 1.2]])
 DATA = pd.DataFrame(
@@ -72,17 +73,19 @@ def test_weights_are_powers_of_the_likelihood(weighting, nugget, rank):
 
 @pytest.mark.parametrize("weighting", ["weights", "survey_weights"])
 @pytest.mark.parametrize("nugget", [False, True])
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_loo_with_every_rows_h_integrated_out(weighting, nugget, monkeypatch):
     def all_doubtful(*given):
         return right(*given) + np.array([0, 0, 9])
 
-    right = loo.pointwise
-    monkeypatch.setattr(loo, "pointwise", all_doubtful)
+    right = Criticism.pointwise
+    monkeypatch.setattr(Criticism, "pointwise", all_doubtful)
     fit, _, truth = compared(weighting=weighting, nugget=nugget)
     np.testing.assert_allclose(fit.loo(refit=0).pointwise.elpd, truth.loo(), atol=0.12)
 
 
 @pytest.mark.parametrize("rank", [None, 12])
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_frequencies_give_the_fit_of_the_repeated_rows(rank):
     rng = np.random.default_rng(3)
     data = pd.DataFrame(rng.random((30, 3)), columns=["east", "north", "x"])

@@ -92,7 +92,7 @@ def test_decisions_equal_the_dense_sampler_s_on_the_same_random_numbers(fit, mon
         return np.array(thetas)
 
     def coarse(*given):
-        return certified.exact_factor(*given, 150)
+        return certified.rough_factor(*given, 3)
 
     dense = path(DenseFactor)
     assert len(np.unique(dense[:, :-1], axis=0)) > 25

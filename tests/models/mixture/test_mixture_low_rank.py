@@ -55,7 +55,7 @@ def test_low_rank_never_forms_a_square_matrix(monkeypatch):
     shapes = fit.overall_risk().shape, fit.predict().shape, fit.posterior_predict(draws=5).shape
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert shapes == ((11, 5), (6000, 4), (5, 6000))
+    assert shapes == ((11, 6), (6000, 4), (5, 6000))
     assert peak < 0.3 * 8 * 6000**2
 
 

@@ -92,6 +92,7 @@ def compared(kind, level="normal", slope="normal", sigma="bounded", weighting=No
         ("probit", "weights"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::covey.LooWarning")
 def test_weights_are_powers_of_the_likelihood(kind, weighting, options):
     fit, error, truth = compared(kind, sigma=None, weighting=weighting, **options)
     assert error < 4

@@ -18,7 +18,7 @@ _POINTS_PER_PRODUCT = 4096
 _MOST_KEPT_VALUES = 25_000_000
 # In sds of the noise, what a row's h may lack, times the root of the rows. No decision rests on
 # these factors, and they move h by about a hundredth of its posterior sd or less.
-_LEFT = 0.2
+_LEFT = 0.1
 
 
 @dataclass(frozen=True)

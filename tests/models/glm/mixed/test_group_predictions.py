@@ -185,7 +185,8 @@ def test_an_effect_for_each_row_makes_loo_warn():
     counts = np.random.default_rng(1).poisson(np.exp(3 + np.linspace(-2, 2, 40)))
     fit = fitted("y ~ 1 + (1 | row)", {"y": counts, "row": range(40)}, "poisson")
     with pytest.warns(covey.LooWarning):
-        fit.loo()
+        fit.loo(refit=0)
+    assert not fit.loo().n_unreliable
 
 
 @pytest.mark.parametrize("choice", ["zero", "fitted", "new"])
