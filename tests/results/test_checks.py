@@ -105,6 +105,7 @@ def test_r2_of_an_ordinal_outcome_is_on_its_latent_scale():
 
 
 @pytest.mark.filterwarnings("ignore::covey.PriorWarning")
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # Within ArviZ 1.
 def test_sensitivity_is_arvizs():
     prior = {"prior_var": {"Intercept": 4, "z1": 0.01}, "prior": {"sigma": exponential(0.1)}}
     fit = covey.glm_cmcmc("outcome ~ z1", COHORT[:80], **prior, seed=1)
@@ -238,14 +239,16 @@ FITS = {
 
 
 @pytest.mark.filterwarnings("ignore:Passing a dict or None as alias_mapping")  # In ArviZ 0.23.
+@pytest.mark.filterwarnings("ignore:Variables .* look (discrete|binary)")  # Advice, in ArviZ 1.
 @pytest.mark.parametrize("name", FITS)
 def test_arvizs_loo_and_predictive_plot_run_and_agree(name):
     fit = FITS[name]()
     exported, ours = fit.to_arviz(), fit.loo(refit=0)
     theirs = new_loo(as_tree(exported))
-    se = theirs.se / (1 - 1 / theirs.n_data_points) ** 0.5  # ArviZ divides by n, and not n - 1.
+    is_old = arviz.__version__.startswith("0.")
+    se = theirs.se / (1 - is_old / theirs.n_data_points) ** 0.5  # It divided by n, and not n - 1.
     assert (theirs.elpd, se) == pytest.approx((ours.elpd, ours.se), abs=0.05)
-    if arviz.__version__.startswith("0."):
+    if is_old:
         assert arviz.loo(exported).elpd_loo == pytest.approx(ours.elpd, abs=0.05)
         assert arviz.plot_ppc(exported, num_pp_samples=5, mean=False).has_data()
     else:

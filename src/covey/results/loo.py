@@ -68,7 +68,7 @@ class Loo:
 
     @property
     def pareto_k(self) -> pd.Series:
-        """By row, the shape of the tail of its importance weights; lower is better."""
+        """By row, the shape of its importance weights' tail: lower is better, and 0 if refitted."""
         return self.pointwise["pareto_k"]
 
     @property

@@ -69,6 +69,7 @@ def leave_one_out(
     if len(rows):
         with runtime.working() as workers:
             workers.interruptibly(posterior.order, lambda: refit(workers))
+    found[:, is_mended, 2] = 0  # They have no importance weights now.
     return replace(
         _result(posterior, found),
         highest_k=bar,

@@ -16,8 +16,6 @@ from covey.storage.record import Record
 from covey.terms.regression import Regression
 from covey.terms.term import ByBlock
 
-# Up to so many rows, a fit takes a few seconds.
-_QUICK_ROWS, _QUICK_REFITS = 100, 3
 _MOST_PRIOR_DRAWS = 8000
 
 
@@ -27,7 +25,8 @@ class MixtureCriticism(Criticism):
     is_conditional = False
 
     def usual_refits(self, rows: int) -> int:
-        return _QUICK_REFITS if rows <= _QUICK_ROWS else 0
+        """Even a small one takes seconds."""
+        return 0
 
     def refitted(
         self,
