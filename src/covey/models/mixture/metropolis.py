@@ -145,15 +145,9 @@ class CollapsedMetropolis:
         if np.array_equal(theta, self.theta):
             return utilities
         growth = widened(model.widening, theta) ** 0.5 / before
-        log_ratio, responses = (
-            len(utilities) * math.log(growth) - rise,
-            model.responses(utilities * growth),
-        )
-        return (
-            utilities * growth
-            if self._offer(theta, log_ratio, CORRECTIONS, rng, responses)
-            else utilities
-        )
+        grown, log_ratio = utilities * growth, len(utilities) * math.log(growth) - rise
+        accepted = self._offer(theta, log_ratio, CORRECTIONS, rng, model.responses(grown))
+        return grown if accepted else utilities
 
     def exact_step(self, rng: np.random.Generator) -> None:
         (theta, held), found = self._movable(), np.zeros(2)

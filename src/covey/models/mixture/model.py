@@ -96,7 +96,7 @@ class MixtureModel(Inputs):
 
     @property
     def is_of_counts(self) -> bool:
-        return not (self.is_linear or self.latents)
+        return self.outcome.family.counts_events
 
     def extras(self, dispersion: Any) -> list[Any]:
         return [dispersion] if self.dispersion_prior else []
